@@ -1,0 +1,86 @@
+// Package cli holds hubctl's commands.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// Exit codes.
+const (
+	exitDone     = 0
+	exitNegative = 1 // denied, failed a check, did not converge
+	exitUnusable = 2 // bad input, or no hub
+)
+
+// errNegative ends a command that has already printed a negative answer.
+var errNegative = errors.New("negative answer")
+
+// app is what every command shares: the standard streams, the global flags and the way to the hub.
+type app struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	now            func() time.Time
+
+	configPath string
+	output     outputFormat
+	conn       *grpc.ClientConn
+}
+
+// Run runs hubctl and returns its exit code.
+func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, now: time.Now, output: outputTable}
+	root := newRootCommand(a)
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+
+	err := root.ExecuteContext(ctx)
+	if a.conn != nil {
+		_ = a.conn.Close()
+	}
+	switch {
+	case err == nil:
+		return exitDone
+	case errors.Is(err, errNegative):
+		return exitNegative
+	default:
+		_, _ = fmt.Fprintln(stderr, "hubctl:", printableLines(explain(err)))
+		return exitUnusable
+	}
+}
+
+// explain words an error for an operator, without gRPC's framing.
+func explain(err error) string {
+	var rpc interface{ GRPCStatus() *status.Status }
+	if !errors.As(err, &rpc) {
+		return err.Error()
+	}
+	s := rpc.GRPCStatus()
+	switch s.Code() {
+	case codes.Unavailable, codes.DeadlineExceeded:
+		return "the hub is not answering: " + s.Message() + "\nCheck that it runs, and the address in your config file."
+	case codes.Canceled:
+		return "interrupted"
+	default:
+		return s.Message()
+	}
+}
+
+// say prints one line for people. Control characters in it are escaped.
+func (a *app) say(format string, args ...any) {
+	_, _ = fmt.Fprintln(a.stdout, printable(fmt.Sprintf(format, args...)))
+}
+
+// note prints one line on standard error, where it does not disturb data. Control characters in it are escaped.
+func (a *app) note(format string, args ...any) {
+	_, _ = fmt.Fprintln(a.stderr, printable(fmt.Sprintf(format, args...)))
+}

@@ -1,0 +1,33 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"strings"
+)
+
+// progress redraws a few lines in place on a terminal, and prints nothing in a pipe.
+type progress struct {
+	out   io.Writer
+	drawn int
+}
+
+// progress starts a display on standard error; clear ends it.
+func (a *app) progress() *progress { return &progress{out: a.stderr} }
+
+func (p *progress) show(lines ...string) {
+	width := terminalWidth(p.out)
+	if width == 0 {
+		return
+	}
+	var frame strings.Builder
+	frame.WriteString(strings.Repeat("\x1b[A\x1b[2K", p.drawn))
+	for _, line := range lines {
+		// A wrapped line would leave a row that the next frame does not erase.
+		fmt.Fprintf(&frame, "%.*s\n", width-1, printable(line))
+	}
+	p.drawn = len(lines)
+	_, _ = io.WriteString(p.out, frame.String())
+}
+
+func (p *progress) clear() { p.show() }
