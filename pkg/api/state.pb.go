@@ -36,7 +36,9 @@ type SavedState struct {
 	// The TLS settings in force, with any client CA read into caBundle.
 	Tls *EffectiveTLS `protobuf:"bytes,7,opt,name=tls,proto3" json:"tls,omitempty"`
 	// Wanted settings that probes have not yet shown the API server to meet.
-	TlsCandidate  *EffectiveTLS `protobuf:"bytes,8,opt,name=tls_candidate,json=tlsCandidate,proto3" json:"tls_candidate,omitempty"`
+	TlsCandidate *EffectiveTLS `protobuf:"bytes,8,opt,name=tls_candidate,json=tlsCandidate,proto3" json:"tls_candidate,omitempty"`
+	// The user names of the agent's roles, so that the webhook and its registration allow the same callers.
+	AgentUsers    []string `protobuf:"bytes,9,rep,name=agent_users,json=agentUsers,proto3" json:"agent_users,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -123,6 +125,13 @@ func (x *SavedState) GetTls() *EffectiveTLS {
 func (x *SavedState) GetTlsCandidate() *EffectiveTLS {
 	if x != nil {
 		return x.TlsCandidate
+	}
+	return nil
+}
+
+func (x *SavedState) GetAgentUsers() []string {
+	if x != nil {
+		return x.AgentUsers
 	}
 	return nil
 }
@@ -292,7 +301,7 @@ var File_hookfleet_v1_state_proto protoreflect.FileDescriptor
 
 const file_hookfleet_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x18hookfleet/v1/state.proto\x12\fhookfleet.v1\x1a\x1ahookfleet/v1/desired.proto\x1a\x19hookfleet/v1/report.proto\x1a\x16hookfleet/v1/tls.proto\"\x91\x03\n" +
+	"\x18hookfleet/v1/state.proto\x12\fhookfleet.v1\x1a\x1ahookfleet/v1/desired.proto\x1a\x19hookfleet/v1/report.proto\x1a\x16hookfleet/v1/tls.proto\"\xb2\x03\n" +
 	"\n" +
 	"SavedState\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x16\n" +
@@ -305,7 +314,9 @@ const file_hookfleet_v1_state_proto_rawDesc = "" +
 	"\vbreak_glass\x18\x06 \x01(\v2\x18.hookfleet.v1.BreakGlassR\n" +
 	"breakGlass\x12,\n" +
 	"\x03tls\x18\a \x01(\v2\x1a.hookfleet.v1.EffectiveTLSR\x03tls\x12?\n" +
-	"\rtls_candidate\x18\b \x01(\v2\x1a.hookfleet.v1.EffectiveTLSR\ftlsCandidate\"\xcc\x01\n" +
+	"\rtls_candidate\x18\b \x01(\v2\x1a.hookfleet.v1.EffectiveTLSR\ftlsCandidate\x12\x1f\n" +
+	"\vagent_users\x18\t \x03(\tR\n" +
+	"agentUsers\"\xcc\x01\n" +
 	"\tPodReport\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\x1a\n" +
