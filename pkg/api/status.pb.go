@@ -190,8 +190,10 @@ type ClusterStatus struct {
 	Report          *ClusterReport         `protobuf:"bytes,10,opt,name=report,proto3" json:"report,omitempty"`
 	BreakGlass      *BreakGlass            `protobuf:"bytes,11,opt,name=break_glass,json=breakGlass,proto3" json:"break_glass,omitempty"`
 	IdentityExpires *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=identity_expires,json=identityExpires,proto3" json:"identity_expires,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// How many revisions the cluster should run, also when a brief list leaves them out.
+	PolicyCount   uint32 `protobuf:"varint,13,opt,name=policy_count,json=policyCount,proto3" json:"policy_count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ClusterStatus) Reset() {
@@ -306,6 +308,13 @@ func (x *ClusterStatus) GetIdentityExpires() *timestamppb.Timestamp {
 		return x.IdentityExpires
 	}
 	return nil
+}
+
+func (x *ClusterStatus) GetPolicyCount() uint32 {
+	if x != nil {
+		return x.PolicyCount
+	}
+	return 0
 }
 
 // One revision that a cluster should run.
@@ -799,11 +808,13 @@ func (x *WaveStatus) GetFailed() uint32 {
 type Attention struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A fixed word, such as NotEnforced, Stale or ExceptionExpiring.
-	Kind          string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
-	Cluster       string `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	Policy        string `protobuf:"bytes,3,opt,name=policy,proto3" json:"policy,omitempty"`
-	Message       string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
-	Remedy        string `protobuf:"bytes,5,opt,name=remedy,proto3" json:"remedy,omitempty"`
+	Kind    string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Cluster string `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Policy  string `protobuf:"bytes,3,opt,name=policy,proto3" json:"policy,omitempty"`
+	Message string `protobuf:"bytes,4,opt,name=message,proto3" json:"message,omitempty"`
+	Remedy  string `protobuf:"bytes,5,opt,name=remedy,proto3" json:"remedy,omitempty"`
+	// Protection is missing now, rather than at risk.
+	Urgent        bool `protobuf:"varint,6,opt,name=urgent,proto3" json:"urgent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -873,6 +884,74 @@ func (x *Attention) GetRemedy() string {
 	return ""
 }
 
+func (x *Attention) GetUrgent() bool {
+	if x != nil {
+		return x.Urgent
+	}
+	return false
+}
+
+// How many items of one kind need attention.
+type AttentionCount struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Kind          string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Count         uint32                 `protobuf:"varint,2,opt,name=count,proto3" json:"count,omitempty"`
+	Urgent        bool                   `protobuf:"varint,3,opt,name=urgent,proto3" json:"urgent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AttentionCount) Reset() {
+	*x = AttentionCount{}
+	mi := &file_hookfleet_v1_status_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AttentionCount) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AttentionCount) ProtoMessage() {}
+
+func (x *AttentionCount) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_status_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AttentionCount.ProtoReflect.Descriptor instead.
+func (*AttentionCount) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *AttentionCount) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *AttentionCount) GetCount() uint32 {
+	if x != nil {
+		return x.Count
+	}
+	return 0
+}
+
+func (x *AttentionCount) GetUrgent() bool {
+	if x != nil {
+		return x.Urgent
+	}
+	return false
+}
+
 type GetOverviewRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -881,7 +960,7 @@ type GetOverviewRequest struct {
 
 func (x *GetOverviewRequest) Reset() {
 	*x = GetOverviewRequest{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[8]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -893,7 +972,7 @@ func (x *GetOverviewRequest) String() string {
 func (*GetOverviewRequest) ProtoMessage() {}
 
 func (x *GetOverviewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[8]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -906,7 +985,7 @@ func (x *GetOverviewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetOverviewRequest.ProtoReflect.Descriptor instead.
 func (*GetOverviewRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{8}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{9}
 }
 
 type GetOverviewResponse struct {
@@ -920,14 +999,20 @@ type GetOverviewResponse struct {
 	// Why this replica's view may be out of date, or empty.
 	Stale string `protobuf:"bytes,6,opt,name=stale,proto3" json:"stale,omitempty"`
 	// The hub was restored and pushes nothing until it is resumed.
-	Suspended     bool `protobuf:"varint,7,opt,name=suspended,proto3" json:"suspended,omitempty"`
+	Suspended bool `protobuf:"varint,7,opt,name=suspended,proto3" json:"suspended,omitempty"`
+	// Every item, by kind, the most urgent first.
+	AttentionCounts []*AttentionCount `protobuf:"bytes,8,rep,name=attention_counts,json=attentionCounts,proto3" json:"attention_counts,omitempty"`
+	// Clusters that no policy selects. They may count as enforced, but nothing protects them.
+	ClustersWithoutPolicy uint32 `protobuf:"varint,9,opt,name=clusters_without_policy,json=clustersWithoutPolicy,proto3" json:"clusters_without_policy,omitempty"`
+	// Policies whose rollout has not ended.
+	Rollouts      []*PolicyStatus `protobuf:"bytes,10,rep,name=rollouts,proto3" json:"rollouts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetOverviewResponse) Reset() {
 	*x = GetOverviewResponse{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[9]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -939,7 +1024,7 @@ func (x *GetOverviewResponse) String() string {
 func (*GetOverviewResponse) ProtoMessage() {}
 
 func (x *GetOverviewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[9]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -952,7 +1037,7 @@ func (x *GetOverviewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetOverviewResponse.ProtoReflect.Descriptor instead.
 func (*GetOverviewResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{9}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *GetOverviewResponse) GetClusters() uint32 {
@@ -1004,6 +1089,160 @@ func (x *GetOverviewResponse) GetSuspended() bool {
 	return false
 }
 
+func (x *GetOverviewResponse) GetAttentionCounts() []*AttentionCount {
+	if x != nil {
+		return x.AttentionCounts
+	}
+	return nil
+}
+
+func (x *GetOverviewResponse) GetClustersWithoutPolicy() uint32 {
+	if x != nil {
+		return x.ClustersWithoutPolicy
+	}
+	return 0
+}
+
+func (x *GetOverviewResponse) GetRollouts() []*PolicyStatus {
+	if x != nil {
+		return x.Rollouts
+	}
+	return nil
+}
+
+type GetClusterMapRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetClusterMapRequest) Reset() {
+	*x = GetClusterMapRequest{}
+	mi := &file_hookfleet_v1_status_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetClusterMapRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetClusterMapRequest) ProtoMessage() {}
+
+func (x *GetClusterMapRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_status_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetClusterMapRequest.ProtoReflect.Descriptor instead.
+func (*GetClusterMapRequest) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{11}
+}
+
+type GetClusterMapResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Groups        []*ClusterGroup        `protobuf:"bytes,1,rep,name=groups,proto3" json:"groups,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetClusterMapResponse) Reset() {
+	*x = GetClusterMapResponse{}
+	mi := &file_hookfleet_v1_status_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetClusterMapResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetClusterMapResponse) ProtoMessage() {}
+
+func (x *GetClusterMapResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_status_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetClusterMapResponse.ProtoReflect.Descriptor instead.
+func (*GetClusterMapResponse) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *GetClusterMapResponse) GetGroups() []*ClusterGroup {
+	if x != nil {
+		return x.Groups
+	}
+	return nil
+}
+
+// The clusters in one state, by name.
+type ClusterGroup struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	State         State                  `protobuf:"varint,1,opt,name=state,proto3,enum=hookfleet.v1.State" json:"state,omitempty"`
+	Clusters      []string               `protobuf:"bytes,2,rep,name=clusters,proto3" json:"clusters,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClusterGroup) Reset() {
+	*x = ClusterGroup{}
+	mi := &file_hookfleet_v1_status_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClusterGroup) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClusterGroup) ProtoMessage() {}
+
+func (x *ClusterGroup) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_status_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClusterGroup.ProtoReflect.Descriptor instead.
+func (*ClusterGroup) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *ClusterGroup) GetState() State {
+	if x != nil {
+		return x.State
+	}
+	return State_STATE_UNSPECIFIED
+}
+
+func (x *ClusterGroup) GetClusters() []string {
+	if x != nil {
+		return x.Clusters
+	}
+	return nil
+}
+
 type ListClustersRequest struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	PageSize  uint32                 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
@@ -1014,14 +1253,16 @@ type ListClustersRequest struct {
 	Policy string  `protobuf:"bytes,4,opt,name=policy,proto3" json:"policy,omitempty"`
 	States []State `protobuf:"varint,5,rep,packed,name=states,proto3,enum=hookfleet.v1.State" json:"states,omitempty"`
 	// Part of a name or label.
-	Search        string `protobuf:"bytes,6,opt,name=search,proto3" json:"search,omitempty"`
+	Search string `protobuf:"bytes,6,opt,name=search,proto3" json:"search,omitempty"`
+	// Leaves out each cluster's running revisions, and all its policies but the one named above.
+	Brief         bool `protobuf:"varint,7,opt,name=brief,proto3" json:"brief,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListClustersRequest) Reset() {
 	*x = ListClustersRequest{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[10]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1033,7 +1274,7 @@ func (x *ListClustersRequest) String() string {
 func (*ListClustersRequest) ProtoMessage() {}
 
 func (x *ListClustersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[10]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1046,7 +1287,7 @@ func (x *ListClustersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListClustersRequest.ProtoReflect.Descriptor instead.
 func (*ListClustersRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{10}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListClustersRequest) GetPageSize() uint32 {
@@ -1091,6 +1332,13 @@ func (x *ListClustersRequest) GetSearch() string {
 	return ""
 }
 
+func (x *ListClustersRequest) GetBrief() bool {
+	if x != nil {
+		return x.Brief
+	}
+	return false
+}
+
 type ListClustersResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Clusters      []*ClusterStatus       `protobuf:"bytes,1,rep,name=clusters,proto3" json:"clusters,omitempty"`
@@ -1102,7 +1350,7 @@ type ListClustersResponse struct {
 
 func (x *ListClustersResponse) Reset() {
 	*x = ListClustersResponse{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[11]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1114,7 +1362,7 @@ func (x *ListClustersResponse) String() string {
 func (*ListClustersResponse) ProtoMessage() {}
 
 func (x *ListClustersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[11]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1127,7 +1375,7 @@ func (x *ListClustersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListClustersResponse.ProtoReflect.Descriptor instead.
 func (*ListClustersResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{11}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListClustersResponse) GetClusters() []*ClusterStatus {
@@ -1160,7 +1408,7 @@ type GetClusterRequest struct {
 
 func (x *GetClusterRequest) Reset() {
 	*x = GetClusterRequest{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[12]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1172,7 +1420,7 @@ func (x *GetClusterRequest) String() string {
 func (*GetClusterRequest) ProtoMessage() {}
 
 func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[12]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1185,7 +1433,7 @@ func (x *GetClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{12}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GetClusterRequest) GetName() string {
@@ -1204,7 +1452,7 @@ type GetClusterResponse struct {
 
 func (x *GetClusterResponse) Reset() {
 	*x = GetClusterResponse{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[13]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1216,7 +1464,7 @@ func (x *GetClusterResponse) String() string {
 func (*GetClusterResponse) ProtoMessage() {}
 
 func (x *GetClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[13]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1229,7 +1477,7 @@ func (x *GetClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterResponse.ProtoReflect.Descriptor instead.
 func (*GetClusterResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{13}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *GetClusterResponse) GetCluster() *ClusterStatus {
@@ -1240,14 +1488,19 @@ func (x *GetClusterResponse) GetCluster() *ClusterStatus {
 }
 
 type ListPoliciesRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Zero means every policy.
+	PageSize  uint32 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Part of a name.
+	Search        string `protobuf:"bytes,3,opt,name=search,proto3" json:"search,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListPoliciesRequest) Reset() {
 	*x = ListPoliciesRequest{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[14]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1259,7 +1512,7 @@ func (x *ListPoliciesRequest) String() string {
 func (*ListPoliciesRequest) ProtoMessage() {}
 
 func (x *ListPoliciesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[14]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1272,19 +1525,42 @@ func (x *ListPoliciesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPoliciesRequest.ProtoReflect.Descriptor instead.
 func (*ListPoliciesRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{14}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ListPoliciesRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListPoliciesRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListPoliciesRequest) GetSearch() string {
+	if x != nil {
+		return x.Search
+	}
+	return ""
 }
 
 type ListPoliciesResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Policies      []*PolicyStatus        `protobuf:"bytes,1,rep,name=policies,proto3" json:"policies,omitempty"`
+	NextPageToken string                 `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	Total         uint32                 `protobuf:"varint,3,opt,name=total,proto3" json:"total,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListPoliciesResponse) Reset() {
 	*x = ListPoliciesResponse{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[15]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1296,7 +1572,7 @@ func (x *ListPoliciesResponse) String() string {
 func (*ListPoliciesResponse) ProtoMessage() {}
 
 func (x *ListPoliciesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[15]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1309,7 +1585,7 @@ func (x *ListPoliciesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListPoliciesResponse.ProtoReflect.Descriptor instead.
 func (*ListPoliciesResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{15}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListPoliciesResponse) GetPolicies() []*PolicyStatus {
@@ -1317,6 +1593,20 @@ func (x *ListPoliciesResponse) GetPolicies() []*PolicyStatus {
 		return x.Policies
 	}
 	return nil
+}
+
+func (x *ListPoliciesResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+func (x *ListPoliciesResponse) GetTotal() uint32 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
 }
 
 type GetPolicyRequest struct {
@@ -1328,7 +1618,7 @@ type GetPolicyRequest struct {
 
 func (x *GetPolicyRequest) Reset() {
 	*x = GetPolicyRequest{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[16]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1340,7 +1630,7 @@ func (x *GetPolicyRequest) String() string {
 func (*GetPolicyRequest) ProtoMessage() {}
 
 func (x *GetPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[16]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1353,7 +1643,7 @@ func (x *GetPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPolicyRequest.ProtoReflect.Descriptor instead.
 func (*GetPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{16}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *GetPolicyRequest) GetName() string {
@@ -1372,7 +1662,7 @@ type GetPolicyResponse struct {
 
 func (x *GetPolicyResponse) Reset() {
 	*x = GetPolicyResponse{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[17]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1384,7 +1674,7 @@ func (x *GetPolicyResponse) String() string {
 func (*GetPolicyResponse) ProtoMessage() {}
 
 func (x *GetPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[17]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1397,7 +1687,7 @@ func (x *GetPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPolicyResponse.ProtoReflect.Descriptor instead.
 func (*GetPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{17}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *GetPolicyResponse) GetPolicy() *PolicyStatus {
@@ -1416,7 +1706,7 @@ type ListRevisionsRequest struct {
 
 func (x *ListRevisionsRequest) Reset() {
 	*x = ListRevisionsRequest{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[18]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1428,7 +1718,7 @@ func (x *ListRevisionsRequest) String() string {
 func (*ListRevisionsRequest) ProtoMessage() {}
 
 func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[18]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1441,7 +1731,7 @@ func (x *ListRevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsRequest.ProtoReflect.Descriptor instead.
 func (*ListRevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{18}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListRevisionsRequest) GetPolicy() string {
@@ -1461,7 +1751,7 @@ type ListRevisionsResponse struct {
 
 func (x *ListRevisionsResponse) Reset() {
 	*x = ListRevisionsResponse{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[19]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1473,7 +1763,7 @@ func (x *ListRevisionsResponse) String() string {
 func (*ListRevisionsResponse) ProtoMessage() {}
 
 func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[19]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1486,7 +1776,7 @@ func (x *ListRevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListRevisionsResponse.ProtoReflect.Descriptor instead.
 func (*ListRevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{19}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListRevisionsResponse) GetRevisions() []*Revision {
@@ -1507,7 +1797,7 @@ type GetRevisionRequest struct {
 
 func (x *GetRevisionRequest) Reset() {
 	*x = GetRevisionRequest{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[20]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1519,7 +1809,7 @@ func (x *GetRevisionRequest) String() string {
 func (*GetRevisionRequest) ProtoMessage() {}
 
 func (x *GetRevisionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[20]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1532,7 +1822,7 @@ func (x *GetRevisionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRevisionRequest.ProtoReflect.Descriptor instead.
 func (*GetRevisionRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{20}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *GetRevisionRequest) GetPolicy() string {
@@ -1561,7 +1851,7 @@ type GetRevisionResponse struct {
 
 func (x *GetRevisionResponse) Reset() {
 	*x = GetRevisionResponse{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[21]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1573,7 +1863,7 @@ func (x *GetRevisionResponse) String() string {
 func (*GetRevisionResponse) ProtoMessage() {}
 
 func (x *GetRevisionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[21]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1586,7 +1876,7 @@ func (x *GetRevisionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetRevisionResponse.ProtoReflect.Descriptor instead.
 func (*GetRevisionResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{21}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GetRevisionResponse) GetRevision() *Revision {
@@ -1623,7 +1913,7 @@ type DiffRevisionsRequest struct {
 
 func (x *DiffRevisionsRequest) Reset() {
 	*x = DiffRevisionsRequest{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[22]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1635,7 +1925,7 @@ func (x *DiffRevisionsRequest) String() string {
 func (*DiffRevisionsRequest) ProtoMessage() {}
 
 func (x *DiffRevisionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[22]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1648,7 +1938,7 @@ func (x *DiffRevisionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffRevisionsRequest.ProtoReflect.Descriptor instead.
 func (*DiffRevisionsRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{22}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *DiffRevisionsRequest) GetPolicy() string {
@@ -1682,7 +1972,7 @@ type DiffRevisionsResponse struct {
 
 func (x *DiffRevisionsResponse) Reset() {
 	*x = DiffRevisionsResponse{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[23]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1694,7 +1984,7 @@ func (x *DiffRevisionsResponse) String() string {
 func (*DiffRevisionsResponse) ProtoMessage() {}
 
 func (x *DiffRevisionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[23]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1707,7 +1997,7 @@ func (x *DiffRevisionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DiffRevisionsResponse.ProtoReflect.Descriptor instead.
 func (*DiffRevisionsResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{23}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *DiffRevisionsResponse) GetDiff() string {
@@ -1737,7 +2027,7 @@ type ListDenialsRequest struct {
 
 func (x *ListDenialsRequest) Reset() {
 	*x = ListDenialsRequest{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[24]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1749,7 +2039,7 @@ func (x *ListDenialsRequest) String() string {
 func (*ListDenialsRequest) ProtoMessage() {}
 
 func (x *ListDenialsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[24]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1762,7 +2052,7 @@ func (x *ListDenialsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDenialsRequest.ProtoReflect.Descriptor instead.
 func (*ListDenialsRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{24}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListDenialsRequest) GetPageSize() uint32 {
@@ -1849,9 +2139,10 @@ type ListDenialsResponse struct {
 	NextPageToken string    `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	Cursor        string    `protobuf:"bytes,3,opt,name=cursor,proto3" json:"cursor,omitempty"`
 	// Exact totals for the cluster and policy filters, whether or not the records were kept.
-	Denied        uint64 `protobuf:"varint,4,opt,name=denied,proto3" json:"denied,omitempty"`
-	Warned        uint64 `protobuf:"varint,5,opt,name=warned,proto3" json:"warned,omitempty"`
-	Audited       uint64 `protobuf:"varint,6,opt,name=audited,proto3" json:"audited,omitempty"`
+	Denied  uint64 `protobuf:"varint,4,opt,name=denied,proto3" json:"denied,omitempty"`
+	Warned  uint64 `protobuf:"varint,5,opt,name=warned,proto3" json:"warned,omitempty"`
+	Audited uint64 `protobuf:"varint,6,opt,name=audited,proto3" json:"audited,omitempty"`
+	// Records that were counted but never kept, for the cluster filter.
 	Dropped       uint64 `protobuf:"varint,7,opt,name=dropped,proto3" json:"dropped,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1859,7 +2150,7 @@ type ListDenialsResponse struct {
 
 func (x *ListDenialsResponse) Reset() {
 	*x = ListDenialsResponse{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[25]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1871,7 +2162,7 @@ func (x *ListDenialsResponse) String() string {
 func (*ListDenialsResponse) ProtoMessage() {}
 
 func (x *ListDenialsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[25]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1884,7 +2175,7 @@ func (x *ListDenialsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListDenialsResponse.ProtoReflect.Descriptor instead.
 func (*ListDenialsResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{25}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListDenialsResponse) GetDenials() []*Denial {
@@ -1936,21 +2227,182 @@ func (x *ListDenialsResponse) GetDropped() uint64 {
 	return 0
 }
 
-type ListViolationsRequest struct {
+type GetDenialSeriesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How far back to go, up to 24. Zero means 1.
+	Hours         uint32 `protobuf:"varint,1,opt,name=hours,proto3" json:"hours,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetDenialSeriesRequest) Reset() {
+	*x = GetDenialSeriesRequest{}
+	mi := &file_hookfleet_v1_status_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetDenialSeriesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetDenialSeriesRequest) ProtoMessage() {}
+
+func (x *GetDenialSeriesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_status_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetDenialSeriesRequest.ProtoReflect.Descriptor instead.
+func (*GetDenialSeriesRequest) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *GetDenialSeriesRequest) GetHours() uint32 {
+	if x != nil {
+		return x.Hours
+	}
+	return 0
+}
+
+type GetDenialSeriesResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Sixty equal periods, oldest first. The last is still running.
+	Periods       []*DenialPeriod `protobuf:"bytes,1,rep,name=periods,proto3" json:"periods,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetDenialSeriesResponse) Reset() {
+	*x = GetDenialSeriesResponse{}
+	mi := &file_hookfleet_v1_status_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetDenialSeriesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetDenialSeriesResponse) ProtoMessage() {}
+
+func (x *GetDenialSeriesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_status_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetDenialSeriesResponse.ProtoReflect.Descriptor instead.
+func (*GetDenialSeriesResponse) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *GetDenialSeriesResponse) GetPeriods() []*DenialPeriod {
+	if x != nil {
+		return x.Periods
+	}
+	return nil
+}
+
+// Admission results that reached the hub in one period. A request counts once for each policy that objected.
+type DenialPeriod struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	PageSize      uint32                 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string                 `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
-	Cluster       string                 `protobuf:"bytes,3,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	Policy        string                 `protobuf:"bytes,4,opt,name=policy,proto3" json:"policy,omitempty"`
-	Namespace     string                 `protobuf:"bytes,5,opt,name=namespace,proto3" json:"namespace,omitempty"`
-	Search        string                 `protobuf:"bytes,6,opt,name=search,proto3" json:"search,omitempty"`
+	Start         *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=start,proto3" json:"start,omitempty"`
+	Denied        uint64                 `protobuf:"varint,2,opt,name=denied,proto3" json:"denied,omitempty"`
+	Warned        uint64                 `protobuf:"varint,3,opt,name=warned,proto3" json:"warned,omitempty"`
+	Audited       uint64                 `protobuf:"varint,4,opt,name=audited,proto3" json:"audited,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DenialPeriod) Reset() {
+	*x = DenialPeriod{}
+	mi := &file_hookfleet_v1_status_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DenialPeriod) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DenialPeriod) ProtoMessage() {}
+
+func (x *DenialPeriod) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_status_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DenialPeriod.ProtoReflect.Descriptor instead.
+func (*DenialPeriod) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *DenialPeriod) GetStart() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Start
+	}
+	return nil
+}
+
+func (x *DenialPeriod) GetDenied() uint64 {
+	if x != nil {
+		return x.Denied
+	}
+	return 0
+}
+
+func (x *DenialPeriod) GetWarned() uint64 {
+	if x != nil {
+		return x.Warned
+	}
+	return 0
+}
+
+func (x *DenialPeriod) GetAudited() uint64 {
+	if x != nil {
+		return x.Audited
+	}
+	return 0
+}
+
+type ListViolationsRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	PageSize  uint32                 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string                 `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	Cluster   string                 `protobuf:"bytes,3,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Policy    string                 `protobuf:"bytes,4,opt,name=policy,proto3" json:"policy,omitempty"`
+	Namespace string                 `protobuf:"bytes,5,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// Part of a cluster, policy, rule, namespace or example. With this, policy or namespace, a report holds only the
+	// groups that match and their total, and complete reports with none are left out.
+	Search        string `protobuf:"bytes,6,opt,name=search,proto3" json:"search,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListViolationsRequest) Reset() {
 	*x = ListViolationsRequest{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[26]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1962,7 +2414,7 @@ func (x *ListViolationsRequest) String() string {
 func (*ListViolationsRequest) ProtoMessage() {}
 
 func (x *ListViolationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[26]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1975,7 +2427,7 @@ func (x *ListViolationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListViolationsRequest.ProtoReflect.Descriptor instead.
 func (*ListViolationsRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{26}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListViolationsRequest) GetPageSize() uint32 {
@@ -2030,7 +2482,7 @@ type ListViolationsResponse struct {
 
 func (x *ListViolationsResponse) Reset() {
 	*x = ListViolationsResponse{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[27]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2042,7 +2494,7 @@ func (x *ListViolationsResponse) String() string {
 func (*ListViolationsResponse) ProtoMessage() {}
 
 func (x *ListViolationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[27]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2055,7 +2507,7 @@ func (x *ListViolationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListViolationsResponse.ProtoReflect.Descriptor instead.
 func (*ListViolationsResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{27}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ListViolationsResponse) GetClusters() []*ClusterViolations {
@@ -2083,7 +2535,7 @@ type ClusterViolations struct {
 
 func (x *ClusterViolations) Reset() {
 	*x = ClusterViolations{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[28]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2095,7 +2547,7 @@ func (x *ClusterViolations) String() string {
 func (*ClusterViolations) ProtoMessage() {}
 
 func (x *ClusterViolations) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[28]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2108,7 +2560,7 @@ func (x *ClusterViolations) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterViolations.ProtoReflect.Descriptor instead.
 func (*ClusterViolations) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{28}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *ClusterViolations) GetCluster() string {
@@ -2136,7 +2588,7 @@ type ListTLSReportsRequest struct {
 
 func (x *ListTLSReportsRequest) Reset() {
 	*x = ListTLSReportsRequest{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[29]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2148,7 +2600,7 @@ func (x *ListTLSReportsRequest) String() string {
 func (*ListTLSReportsRequest) ProtoMessage() {}
 
 func (x *ListTLSReportsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[29]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2161,7 +2613,7 @@ func (x *ListTLSReportsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTLSReportsRequest.ProtoReflect.Descriptor instead.
 func (*ListTLSReportsRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{29}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListTLSReportsRequest) GetPageSize() uint32 {
@@ -2195,7 +2647,7 @@ type ListTLSReportsResponse struct {
 
 func (x *ListTLSReportsResponse) Reset() {
 	*x = ListTLSReportsResponse{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[30]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2207,7 +2659,7 @@ func (x *ListTLSReportsResponse) String() string {
 func (*ListTLSReportsResponse) ProtoMessage() {}
 
 func (x *ListTLSReportsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[30]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2220,7 +2672,7 @@ func (x *ListTLSReportsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTLSReportsResponse.ProtoReflect.Descriptor instead.
 func (*ListTLSReportsResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{30}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListTLSReportsResponse) GetClusters() []*ClusterTLS {
@@ -2249,7 +2701,7 @@ type ClusterTLS struct {
 
 func (x *ClusterTLS) Reset() {
 	*x = ClusterTLS{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[31]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2261,7 +2713,7 @@ func (x *ClusterTLS) String() string {
 func (*ClusterTLS) ProtoMessage() {}
 
 func (x *ClusterTLS) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[31]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2274,7 +2726,7 @@ func (x *ClusterTLS) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterTLS.ProtoReflect.Descriptor instead.
 func (*ClusterTLS) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{31}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ClusterTLS) GetCluster() string {
@@ -2309,7 +2761,7 @@ type ListHardeningReportsRequest struct {
 
 func (x *ListHardeningReportsRequest) Reset() {
 	*x = ListHardeningReportsRequest{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[32]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2321,7 +2773,7 @@ func (x *ListHardeningReportsRequest) String() string {
 func (*ListHardeningReportsRequest) ProtoMessage() {}
 
 func (x *ListHardeningReportsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[32]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2334,7 +2786,7 @@ func (x *ListHardeningReportsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHardeningReportsRequest.ProtoReflect.Descriptor instead.
 func (*ListHardeningReportsRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{32}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ListHardeningReportsRequest) GetPageSize() uint32 {
@@ -2368,7 +2820,7 @@ type ListHardeningReportsResponse struct {
 
 func (x *ListHardeningReportsResponse) Reset() {
 	*x = ListHardeningReportsResponse{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[33]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2380,7 +2832,7 @@ func (x *ListHardeningReportsResponse) String() string {
 func (*ListHardeningReportsResponse) ProtoMessage() {}
 
 func (x *ListHardeningReportsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[33]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2393,7 +2845,7 @@ func (x *ListHardeningReportsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHardeningReportsResponse.ProtoReflect.Descriptor instead.
 func (*ListHardeningReportsResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{33}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListHardeningReportsResponse) GetClusters() []*ClusterHardening {
@@ -2421,7 +2873,7 @@ type ClusterHardening struct {
 
 func (x *ClusterHardening) Reset() {
 	*x = ClusterHardening{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[34]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2433,7 +2885,7 @@ func (x *ClusterHardening) String() string {
 func (*ClusterHardening) ProtoMessage() {}
 
 func (x *ClusterHardening) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[34]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2446,7 +2898,7 @@ func (x *ClusterHardening) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterHardening.ProtoReflect.Descriptor instead.
 func (*ClusterHardening) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{34}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ClusterHardening) GetCluster() string {
@@ -2471,7 +2923,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[35]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2483,7 +2935,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[35]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2496,7 +2948,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{35}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{42}
 }
 
 // Tells which parts of the status to read again.
@@ -2512,7 +2964,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[36]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2524,7 +2976,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[36]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2537,7 +2989,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{36}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *WatchResponse) GetClusters() bool {
@@ -2572,7 +3024,7 @@ var File_hookfleet_v1_status_proto protoreflect.FileDescriptor
 
 const file_hookfleet_v1_status_proto_rawDesc = "" +
 	"\n" +
-	"\x19hookfleet/v1/status.proto\x12\fhookfleet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ahookfleet/v1/desired.proto\x1a\x1chookfleet/v1/hardening.proto\x1a\x19hookfleet/v1/policy.proto\x1a\x19hookfleet/v1/report.proto\x1a\x16hookfleet/v1/tls.proto\"\xa8\x05\n" +
+	"\x19hookfleet/v1/status.proto\x12\fhookfleet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1ahookfleet/v1/desired.proto\x1a\x1chookfleet/v1/hardening.proto\x1a\x19hookfleet/v1/policy.proto\x1a\x19hookfleet/v1/report.proto\x1a\x16hookfleet/v1/tls.proto\"\xcb\x05\n" +
 	"\rClusterStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12?\n" +
 	"\x06labels\x18\x02 \x03(\v2'.hookfleet.v1.ClusterStatus.LabelsEntryR\x06labels\x12)\n" +
@@ -2587,7 +3039,8 @@ const file_hookfleet_v1_status_proto_rawDesc = "" +
 	" \x01(\v2\x1b.hookfleet.v1.ClusterReportR\x06report\x129\n" +
 	"\vbreak_glass\x18\v \x01(\v2\x18.hookfleet.v1.BreakGlassR\n" +
 	"breakGlass\x12E\n" +
-	"\x10identity_expires\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x0fidentityExpires\x1a9\n" +
+	"\x10identity_expires\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\x0fidentityExpires\x12!\n" +
+	"\fpolicy_count\x18\r \x01(\rR\vpolicyCount\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb4\x01\n" +
@@ -2631,14 +3084,19 @@ const file_hookfleet_v1_status_proto_rawDesc = "" +
 	"\bclusters\x18\x02 \x01(\rR\bclusters\x12\x1a\n" +
 	"\benforced\x18\x03 \x01(\rR\benforced\x12\x18\n" +
 	"\aoffline\x18\x04 \x01(\rR\aoffline\x12\x16\n" +
-	"\x06failed\x18\x05 \x01(\rR\x06failed\"\x83\x01\n" +
+	"\x06failed\x18\x05 \x01(\rR\x06failed\"\x9b\x01\n" +
 	"\tAttention\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x18\n" +
 	"\acluster\x18\x02 \x01(\tR\acluster\x12\x16\n" +
 	"\x06policy\x18\x03 \x01(\tR\x06policy\x12\x18\n" +
 	"\amessage\x18\x04 \x01(\tR\amessage\x12\x16\n" +
-	"\x06remedy\x18\x05 \x01(\tR\x06remedy\"\x14\n" +
-	"\x12GetOverviewRequest\"\x93\x02\n" +
+	"\x06remedy\x18\x05 \x01(\tR\x06remedy\x12\x16\n" +
+	"\x06urgent\x18\x06 \x01(\bR\x06urgent\"R\n" +
+	"\x0eAttentionCount\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x14\n" +
+	"\x05count\x18\x02 \x01(\rR\x05count\x12\x16\n" +
+	"\x06urgent\x18\x03 \x01(\bR\x06urgent\"\x14\n" +
+	"\x12GetOverviewRequest\"\xcc\x03\n" +
 	"\x13GetOverviewResponse\x12\x1a\n" +
 	"\bclusters\x18\x01 \x01(\rR\bclusters\x120\n" +
 	"\x06states\x18\x02 \x03(\v2\x18.hookfleet.v1.StateCountR\x06states\x12\x1a\n" +
@@ -2646,7 +3104,17 @@ const file_hookfleet_v1_status_proto_rawDesc = "" +
 	"\tattention\x18\x04 \x03(\v2\x17.hookfleet.v1.AttentionR\tattention\x12'\n" +
 	"\x0fattention_total\x18\x05 \x01(\rR\x0eattentionTotal\x12\x14\n" +
 	"\x05stale\x18\x06 \x01(\tR\x05stale\x12\x1c\n" +
-	"\tsuspended\x18\a \x01(\bR\tsuspended\"\xca\x01\n" +
+	"\tsuspended\x18\a \x01(\bR\tsuspended\x12G\n" +
+	"\x10attention_counts\x18\b \x03(\v2\x1c.hookfleet.v1.AttentionCountR\x0fattentionCounts\x126\n" +
+	"\x17clusters_without_policy\x18\t \x01(\rR\x15clustersWithoutPolicy\x126\n" +
+	"\brollouts\x18\n" +
+	" \x03(\v2\x1a.hookfleet.v1.PolicyStatusR\brollouts\"\x16\n" +
+	"\x14GetClusterMapRequest\"K\n" +
+	"\x15GetClusterMapResponse\x122\n" +
+	"\x06groups\x18\x01 \x03(\v2\x1a.hookfleet.v1.ClusterGroupR\x06groups\"U\n" +
+	"\fClusterGroup\x12)\n" +
+	"\x05state\x18\x01 \x01(\x0e2\x13.hookfleet.v1.StateR\x05state\x12\x1a\n" +
+	"\bclusters\x18\x02 \x03(\tR\bclusters\"\xe0\x01\n" +
 	"\x13ListClustersRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -2654,7 +3122,8 @@ const file_hookfleet_v1_status_proto_rawDesc = "" +
 	"\bselector\x18\x03 \x01(\tR\bselector\x12\x16\n" +
 	"\x06policy\x18\x04 \x01(\tR\x06policy\x12+\n" +
 	"\x06states\x18\x05 \x03(\x0e2\x13.hookfleet.v1.StateR\x06states\x12\x16\n" +
-	"\x06search\x18\x06 \x01(\tR\x06search\"\x8d\x01\n" +
+	"\x06search\x18\x06 \x01(\tR\x06search\x12\x14\n" +
+	"\x05brief\x18\a \x01(\bR\x05brief\"\x8d\x01\n" +
 	"\x14ListClustersResponse\x127\n" +
 	"\bclusters\x18\x01 \x03(\v2\x1b.hookfleet.v1.ClusterStatusR\bclusters\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x14\n" +
@@ -2662,10 +3131,16 @@ const file_hookfleet_v1_status_proto_rawDesc = "" +
 	"\x11GetClusterRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"K\n" +
 	"\x12GetClusterResponse\x125\n" +
-	"\acluster\x18\x01 \x01(\v2\x1b.hookfleet.v1.ClusterStatusR\acluster\"\x15\n" +
-	"\x13ListPoliciesRequest\"N\n" +
+	"\acluster\x18\x01 \x01(\v2\x1b.hookfleet.v1.ClusterStatusR\acluster\"i\n" +
+	"\x13ListPoliciesRequest\x12\x1b\n" +
+	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\x12\x16\n" +
+	"\x06search\x18\x03 \x01(\tR\x06search\"\x8c\x01\n" +
 	"\x14ListPoliciesResponse\x126\n" +
-	"\bpolicies\x18\x01 \x03(\v2\x1a.hookfleet.v1.PolicyStatusR\bpolicies\"&\n" +
+	"\bpolicies\x18\x01 \x03(\v2\x1a.hookfleet.v1.PolicyStatusR\bpolicies\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x14\n" +
+	"\x05total\x18\x03 \x01(\rR\x05total\"&\n" +
 	"\x10GetPolicyRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"G\n" +
 	"\x11GetPolicyResponse\x122\n" +
@@ -2709,7 +3184,16 @@ const file_hookfleet_v1_status_proto_rawDesc = "" +
 	"\x06denied\x18\x04 \x01(\x04R\x06denied\x12\x16\n" +
 	"\x06warned\x18\x05 \x01(\x04R\x06warned\x12\x18\n" +
 	"\aaudited\x18\x06 \x01(\x04R\aaudited\x12\x18\n" +
-	"\adropped\x18\a \x01(\x04R\adropped\"\xbb\x01\n" +
+	"\adropped\x18\a \x01(\x04R\adropped\".\n" +
+	"\x16GetDenialSeriesRequest\x12\x14\n" +
+	"\x05hours\x18\x01 \x01(\rR\x05hours\"O\n" +
+	"\x17GetDenialSeriesResponse\x124\n" +
+	"\aperiods\x18\x01 \x03(\v2\x1a.hookfleet.v1.DenialPeriodR\aperiods\"\x8a\x01\n" +
+	"\fDenialPeriod\x120\n" +
+	"\x05start\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05start\x12\x16\n" +
+	"\x06denied\x18\x02 \x01(\x04R\x06denied\x12\x16\n" +
+	"\x06warned\x18\x03 \x01(\x04R\x06warned\x12\x18\n" +
+	"\aaudited\x18\x04 \x01(\x04R\aaudited\"\xbb\x01\n" +
 	"\x15ListViolationsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -2777,9 +3261,11 @@ const file_hookfleet_v1_status_proto_rawDesc = "" +
 	"\x15ROLLOUT_STATE_SOAKING\x10\x04\x12\x19\n" +
 	"\x15ROLLOUT_STATE_WAITING\x10\x05\x12\x18\n" +
 	"\x14ROLLOUT_STATE_PAUSED\x10\x06\x12\x1d\n" +
-	"\x19ROLLOUT_STATE_ROLLED_BACK\x10\a2\xf9\b\n" +
+	"\x19ROLLOUT_STATE_ROLLED_BACK\x10\a2\xb3\n" +
+	"\n" +
 	"\rStatusService\x12R\n" +
-	"\vGetOverview\x12 .hookfleet.v1.GetOverviewRequest\x1a!.hookfleet.v1.GetOverviewResponse\x12U\n" +
+	"\vGetOverview\x12 .hookfleet.v1.GetOverviewRequest\x1a!.hookfleet.v1.GetOverviewResponse\x12X\n" +
+	"\rGetClusterMap\x12\".hookfleet.v1.GetClusterMapRequest\x1a#.hookfleet.v1.GetClusterMapResponse\x12U\n" +
 	"\fListClusters\x12!.hookfleet.v1.ListClustersRequest\x1a\".hookfleet.v1.ListClustersResponse\x12O\n" +
 	"\n" +
 	"GetCluster\x12\x1f.hookfleet.v1.GetClusterRequest\x1a .hookfleet.v1.GetClusterResponse\x12U\n" +
@@ -2788,7 +3274,8 @@ const file_hookfleet_v1_status_proto_rawDesc = "" +
 	"\rListRevisions\x12\".hookfleet.v1.ListRevisionsRequest\x1a#.hookfleet.v1.ListRevisionsResponse\x12R\n" +
 	"\vGetRevision\x12 .hookfleet.v1.GetRevisionRequest\x1a!.hookfleet.v1.GetRevisionResponse\x12X\n" +
 	"\rDiffRevisions\x12\".hookfleet.v1.DiffRevisionsRequest\x1a#.hookfleet.v1.DiffRevisionsResponse\x12R\n" +
-	"\vListDenials\x12 .hookfleet.v1.ListDenialsRequest\x1a!.hookfleet.v1.ListDenialsResponse\x12[\n" +
+	"\vListDenials\x12 .hookfleet.v1.ListDenialsRequest\x1a!.hookfleet.v1.ListDenialsResponse\x12^\n" +
+	"\x0fGetDenialSeries\x12$.hookfleet.v1.GetDenialSeriesRequest\x1a%.hookfleet.v1.GetDenialSeriesResponse\x12[\n" +
 	"\x0eListViolations\x12#.hookfleet.v1.ListViolationsRequest\x1a$.hookfleet.v1.ListViolationsResponse\x12[\n" +
 	"\x0eListTLSReports\x12#.hookfleet.v1.ListTLSReportsRequest\x1a$.hookfleet.v1.ListTLSReportsResponse\x12m\n" +
 	"\x14ListHardeningReports\x12).hookfleet.v1.ListHardeningReportsRequest\x1a*.hookfleet.v1.ListHardeningReportsResponse\x12B\n" +
@@ -2807,7 +3294,7 @@ func file_hookfleet_v1_status_proto_rawDescGZIP() []byte {
 }
 
 var file_hookfleet_v1_status_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_hookfleet_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
+var file_hookfleet_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_hookfleet_v1_status_proto_goTypes = []any{
 	(State)(0),                           // 0: hookfleet.v1.State
 	(RolloutState)(0),                    // 1: hookfleet.v1.RolloutState
@@ -2819,59 +3306,66 @@ var file_hookfleet_v1_status_proto_goTypes = []any{
 	(*RolloutStatus)(nil),                // 7: hookfleet.v1.RolloutStatus
 	(*WaveStatus)(nil),                   // 8: hookfleet.v1.WaveStatus
 	(*Attention)(nil),                    // 9: hookfleet.v1.Attention
-	(*GetOverviewRequest)(nil),           // 10: hookfleet.v1.GetOverviewRequest
-	(*GetOverviewResponse)(nil),          // 11: hookfleet.v1.GetOverviewResponse
-	(*ListClustersRequest)(nil),          // 12: hookfleet.v1.ListClustersRequest
-	(*ListClustersResponse)(nil),         // 13: hookfleet.v1.ListClustersResponse
-	(*GetClusterRequest)(nil),            // 14: hookfleet.v1.GetClusterRequest
-	(*GetClusterResponse)(nil),           // 15: hookfleet.v1.GetClusterResponse
-	(*ListPoliciesRequest)(nil),          // 16: hookfleet.v1.ListPoliciesRequest
-	(*ListPoliciesResponse)(nil),         // 17: hookfleet.v1.ListPoliciesResponse
-	(*GetPolicyRequest)(nil),             // 18: hookfleet.v1.GetPolicyRequest
-	(*GetPolicyResponse)(nil),            // 19: hookfleet.v1.GetPolicyResponse
-	(*ListRevisionsRequest)(nil),         // 20: hookfleet.v1.ListRevisionsRequest
-	(*ListRevisionsResponse)(nil),        // 21: hookfleet.v1.ListRevisionsResponse
-	(*GetRevisionRequest)(nil),           // 22: hookfleet.v1.GetRevisionRequest
-	(*GetRevisionResponse)(nil),          // 23: hookfleet.v1.GetRevisionResponse
-	(*DiffRevisionsRequest)(nil),         // 24: hookfleet.v1.DiffRevisionsRequest
-	(*DiffRevisionsResponse)(nil),        // 25: hookfleet.v1.DiffRevisionsResponse
-	(*ListDenialsRequest)(nil),           // 26: hookfleet.v1.ListDenialsRequest
-	(*ListDenialsResponse)(nil),          // 27: hookfleet.v1.ListDenialsResponse
-	(*ListViolationsRequest)(nil),        // 28: hookfleet.v1.ListViolationsRequest
-	(*ListViolationsResponse)(nil),       // 29: hookfleet.v1.ListViolationsResponse
-	(*ClusterViolations)(nil),            // 30: hookfleet.v1.ClusterViolations
-	(*ListTLSReportsRequest)(nil),        // 31: hookfleet.v1.ListTLSReportsRequest
-	(*ListTLSReportsResponse)(nil),       // 32: hookfleet.v1.ListTLSReportsResponse
-	(*ClusterTLS)(nil),                   // 33: hookfleet.v1.ClusterTLS
-	(*ListHardeningReportsRequest)(nil),  // 34: hookfleet.v1.ListHardeningReportsRequest
-	(*ListHardeningReportsResponse)(nil), // 35: hookfleet.v1.ListHardeningReportsResponse
-	(*ClusterHardening)(nil),             // 36: hookfleet.v1.ClusterHardening
-	(*WatchRequest)(nil),                 // 37: hookfleet.v1.WatchRequest
-	(*WatchResponse)(nil),                // 38: hookfleet.v1.WatchResponse
-	nil,                                  // 39: hookfleet.v1.ClusterStatus.LabelsEntry
-	(*Problem)(nil),                      // 40: hookfleet.v1.Problem
-	(*timestamppb.Timestamp)(nil),        // 41: google.protobuf.Timestamp
-	(*ClusterReport)(nil),                // 42: hookfleet.v1.ClusterReport
-	(*BreakGlass)(nil),                   // 43: hookfleet.v1.BreakGlass
-	(*RevisionCounts)(nil),               // 44: hookfleet.v1.RevisionCounts
-	(*Policy)(nil),                       // 45: hookfleet.v1.Policy
-	(*Denial)(nil),                       // 46: hookfleet.v1.Denial
-	(*ViolationReport)(nil),              // 47: hookfleet.v1.ViolationReport
-	(*TLSStatus)(nil),                    // 48: hookfleet.v1.TLSStatus
-	(*TLSReport)(nil),                    // 49: hookfleet.v1.TLSReport
-	(*HardeningReport)(nil),              // 50: hookfleet.v1.HardeningReport
+	(*AttentionCount)(nil),               // 10: hookfleet.v1.AttentionCount
+	(*GetOverviewRequest)(nil),           // 11: hookfleet.v1.GetOverviewRequest
+	(*GetOverviewResponse)(nil),          // 12: hookfleet.v1.GetOverviewResponse
+	(*GetClusterMapRequest)(nil),         // 13: hookfleet.v1.GetClusterMapRequest
+	(*GetClusterMapResponse)(nil),        // 14: hookfleet.v1.GetClusterMapResponse
+	(*ClusterGroup)(nil),                 // 15: hookfleet.v1.ClusterGroup
+	(*ListClustersRequest)(nil),          // 16: hookfleet.v1.ListClustersRequest
+	(*ListClustersResponse)(nil),         // 17: hookfleet.v1.ListClustersResponse
+	(*GetClusterRequest)(nil),            // 18: hookfleet.v1.GetClusterRequest
+	(*GetClusterResponse)(nil),           // 19: hookfleet.v1.GetClusterResponse
+	(*ListPoliciesRequest)(nil),          // 20: hookfleet.v1.ListPoliciesRequest
+	(*ListPoliciesResponse)(nil),         // 21: hookfleet.v1.ListPoliciesResponse
+	(*GetPolicyRequest)(nil),             // 22: hookfleet.v1.GetPolicyRequest
+	(*GetPolicyResponse)(nil),            // 23: hookfleet.v1.GetPolicyResponse
+	(*ListRevisionsRequest)(nil),         // 24: hookfleet.v1.ListRevisionsRequest
+	(*ListRevisionsResponse)(nil),        // 25: hookfleet.v1.ListRevisionsResponse
+	(*GetRevisionRequest)(nil),           // 26: hookfleet.v1.GetRevisionRequest
+	(*GetRevisionResponse)(nil),          // 27: hookfleet.v1.GetRevisionResponse
+	(*DiffRevisionsRequest)(nil),         // 28: hookfleet.v1.DiffRevisionsRequest
+	(*DiffRevisionsResponse)(nil),        // 29: hookfleet.v1.DiffRevisionsResponse
+	(*ListDenialsRequest)(nil),           // 30: hookfleet.v1.ListDenialsRequest
+	(*ListDenialsResponse)(nil),          // 31: hookfleet.v1.ListDenialsResponse
+	(*GetDenialSeriesRequest)(nil),       // 32: hookfleet.v1.GetDenialSeriesRequest
+	(*GetDenialSeriesResponse)(nil),      // 33: hookfleet.v1.GetDenialSeriesResponse
+	(*DenialPeriod)(nil),                 // 34: hookfleet.v1.DenialPeriod
+	(*ListViolationsRequest)(nil),        // 35: hookfleet.v1.ListViolationsRequest
+	(*ListViolationsResponse)(nil),       // 36: hookfleet.v1.ListViolationsResponse
+	(*ClusterViolations)(nil),            // 37: hookfleet.v1.ClusterViolations
+	(*ListTLSReportsRequest)(nil),        // 38: hookfleet.v1.ListTLSReportsRequest
+	(*ListTLSReportsResponse)(nil),       // 39: hookfleet.v1.ListTLSReportsResponse
+	(*ClusterTLS)(nil),                   // 40: hookfleet.v1.ClusterTLS
+	(*ListHardeningReportsRequest)(nil),  // 41: hookfleet.v1.ListHardeningReportsRequest
+	(*ListHardeningReportsResponse)(nil), // 42: hookfleet.v1.ListHardeningReportsResponse
+	(*ClusterHardening)(nil),             // 43: hookfleet.v1.ClusterHardening
+	(*WatchRequest)(nil),                 // 44: hookfleet.v1.WatchRequest
+	(*WatchResponse)(nil),                // 45: hookfleet.v1.WatchResponse
+	nil,                                  // 46: hookfleet.v1.ClusterStatus.LabelsEntry
+	(*Problem)(nil),                      // 47: hookfleet.v1.Problem
+	(*timestamppb.Timestamp)(nil),        // 48: google.protobuf.Timestamp
+	(*ClusterReport)(nil),                // 49: hookfleet.v1.ClusterReport
+	(*BreakGlass)(nil),                   // 50: hookfleet.v1.BreakGlass
+	(*RevisionCounts)(nil),               // 51: hookfleet.v1.RevisionCounts
+	(*Policy)(nil),                       // 52: hookfleet.v1.Policy
+	(*Denial)(nil),                       // 53: hookfleet.v1.Denial
+	(*ViolationReport)(nil),              // 54: hookfleet.v1.ViolationReport
+	(*TLSStatus)(nil),                    // 55: hookfleet.v1.TLSStatus
+	(*TLSReport)(nil),                    // 56: hookfleet.v1.TLSReport
+	(*HardeningReport)(nil),              // 57: hookfleet.v1.HardeningReport
 }
 var file_hookfleet_v1_status_proto_depIdxs = []int32{
-	39, // 0: hookfleet.v1.ClusterStatus.labels:type_name -> hookfleet.v1.ClusterStatus.LabelsEntry
+	46, // 0: hookfleet.v1.ClusterStatus.labels:type_name -> hookfleet.v1.ClusterStatus.LabelsEntry
 	0,  // 1: hookfleet.v1.ClusterStatus.state:type_name -> hookfleet.v1.State
-	40, // 2: hookfleet.v1.ClusterStatus.problem:type_name -> hookfleet.v1.Problem
-	41, // 3: hookfleet.v1.ClusterStatus.connection_changed:type_name -> google.protobuf.Timestamp
+	47, // 2: hookfleet.v1.ClusterStatus.problem:type_name -> hookfleet.v1.Problem
+	48, // 3: hookfleet.v1.ClusterStatus.connection_changed:type_name -> google.protobuf.Timestamp
 	3,  // 4: hookfleet.v1.ClusterStatus.policies:type_name -> hookfleet.v1.ClusterPolicy
-	42, // 5: hookfleet.v1.ClusterStatus.report:type_name -> hookfleet.v1.ClusterReport
-	43, // 6: hookfleet.v1.ClusterStatus.break_glass:type_name -> hookfleet.v1.BreakGlass
-	41, // 7: hookfleet.v1.ClusterStatus.identity_expires:type_name -> google.protobuf.Timestamp
+	49, // 5: hookfleet.v1.ClusterStatus.report:type_name -> hookfleet.v1.ClusterReport
+	50, // 6: hookfleet.v1.ClusterStatus.break_glass:type_name -> hookfleet.v1.BreakGlass
+	48, // 7: hookfleet.v1.ClusterStatus.identity_expires:type_name -> google.protobuf.Timestamp
 	0,  // 8: hookfleet.v1.ClusterPolicy.state:type_name -> hookfleet.v1.State
-	41, // 9: hookfleet.v1.Revision.created:type_name -> google.protobuf.Timestamp
+	48, // 9: hookfleet.v1.Revision.created:type_name -> google.protobuf.Timestamp
 	0,  // 10: hookfleet.v1.StateCount.state:type_name -> hookfleet.v1.State
 	4,  // 11: hookfleet.v1.PolicyStatus.stable:type_name -> hookfleet.v1.Revision
 	4,  // 12: hookfleet.v1.PolicyStatus.candidate:type_name -> hookfleet.v1.Revision
@@ -2879,57 +3373,67 @@ var file_hookfleet_v1_status_proto_depIdxs = []int32{
 	5,  // 14: hookfleet.v1.PolicyStatus.states:type_name -> hookfleet.v1.StateCount
 	1,  // 15: hookfleet.v1.RolloutStatus.state:type_name -> hookfleet.v1.RolloutState
 	8,  // 16: hookfleet.v1.RolloutStatus.waves:type_name -> hookfleet.v1.WaveStatus
-	41, // 17: hookfleet.v1.RolloutStatus.soak_ends:type_name -> google.protobuf.Timestamp
-	44, // 18: hookfleet.v1.RolloutStatus.counts:type_name -> hookfleet.v1.RevisionCounts
+	48, // 17: hookfleet.v1.RolloutStatus.soak_ends:type_name -> google.protobuf.Timestamp
+	51, // 18: hookfleet.v1.RolloutStatus.counts:type_name -> hookfleet.v1.RevisionCounts
 	5,  // 19: hookfleet.v1.GetOverviewResponse.states:type_name -> hookfleet.v1.StateCount
 	9,  // 20: hookfleet.v1.GetOverviewResponse.attention:type_name -> hookfleet.v1.Attention
-	0,  // 21: hookfleet.v1.ListClustersRequest.states:type_name -> hookfleet.v1.State
-	2,  // 22: hookfleet.v1.ListClustersResponse.clusters:type_name -> hookfleet.v1.ClusterStatus
-	2,  // 23: hookfleet.v1.GetClusterResponse.cluster:type_name -> hookfleet.v1.ClusterStatus
-	6,  // 24: hookfleet.v1.ListPoliciesResponse.policies:type_name -> hookfleet.v1.PolicyStatus
-	6,  // 25: hookfleet.v1.GetPolicyResponse.policy:type_name -> hookfleet.v1.PolicyStatus
-	4,  // 26: hookfleet.v1.ListRevisionsResponse.revisions:type_name -> hookfleet.v1.Revision
-	4,  // 27: hookfleet.v1.GetRevisionResponse.revision:type_name -> hookfleet.v1.Revision
-	45, // 28: hookfleet.v1.GetRevisionResponse.content:type_name -> hookfleet.v1.Policy
-	46, // 29: hookfleet.v1.ListDenialsResponse.denials:type_name -> hookfleet.v1.Denial
-	30, // 30: hookfleet.v1.ListViolationsResponse.clusters:type_name -> hookfleet.v1.ClusterViolations
-	47, // 31: hookfleet.v1.ClusterViolations.report:type_name -> hookfleet.v1.ViolationReport
-	33, // 32: hookfleet.v1.ListTLSReportsResponse.clusters:type_name -> hookfleet.v1.ClusterTLS
-	48, // 33: hookfleet.v1.ClusterTLS.status:type_name -> hookfleet.v1.TLSStatus
-	49, // 34: hookfleet.v1.ClusterTLS.report:type_name -> hookfleet.v1.TLSReport
-	36, // 35: hookfleet.v1.ListHardeningReportsResponse.clusters:type_name -> hookfleet.v1.ClusterHardening
-	50, // 36: hookfleet.v1.ClusterHardening.report:type_name -> hookfleet.v1.HardeningReport
-	10, // 37: hookfleet.v1.StatusService.GetOverview:input_type -> hookfleet.v1.GetOverviewRequest
-	12, // 38: hookfleet.v1.StatusService.ListClusters:input_type -> hookfleet.v1.ListClustersRequest
-	14, // 39: hookfleet.v1.StatusService.GetCluster:input_type -> hookfleet.v1.GetClusterRequest
-	16, // 40: hookfleet.v1.StatusService.ListPolicies:input_type -> hookfleet.v1.ListPoliciesRequest
-	18, // 41: hookfleet.v1.StatusService.GetPolicy:input_type -> hookfleet.v1.GetPolicyRequest
-	20, // 42: hookfleet.v1.StatusService.ListRevisions:input_type -> hookfleet.v1.ListRevisionsRequest
-	22, // 43: hookfleet.v1.StatusService.GetRevision:input_type -> hookfleet.v1.GetRevisionRequest
-	24, // 44: hookfleet.v1.StatusService.DiffRevisions:input_type -> hookfleet.v1.DiffRevisionsRequest
-	26, // 45: hookfleet.v1.StatusService.ListDenials:input_type -> hookfleet.v1.ListDenialsRequest
-	28, // 46: hookfleet.v1.StatusService.ListViolations:input_type -> hookfleet.v1.ListViolationsRequest
-	31, // 47: hookfleet.v1.StatusService.ListTLSReports:input_type -> hookfleet.v1.ListTLSReportsRequest
-	34, // 48: hookfleet.v1.StatusService.ListHardeningReports:input_type -> hookfleet.v1.ListHardeningReportsRequest
-	37, // 49: hookfleet.v1.StatusService.Watch:input_type -> hookfleet.v1.WatchRequest
-	11, // 50: hookfleet.v1.StatusService.GetOverview:output_type -> hookfleet.v1.GetOverviewResponse
-	13, // 51: hookfleet.v1.StatusService.ListClusters:output_type -> hookfleet.v1.ListClustersResponse
-	15, // 52: hookfleet.v1.StatusService.GetCluster:output_type -> hookfleet.v1.GetClusterResponse
-	17, // 53: hookfleet.v1.StatusService.ListPolicies:output_type -> hookfleet.v1.ListPoliciesResponse
-	19, // 54: hookfleet.v1.StatusService.GetPolicy:output_type -> hookfleet.v1.GetPolicyResponse
-	21, // 55: hookfleet.v1.StatusService.ListRevisions:output_type -> hookfleet.v1.ListRevisionsResponse
-	23, // 56: hookfleet.v1.StatusService.GetRevision:output_type -> hookfleet.v1.GetRevisionResponse
-	25, // 57: hookfleet.v1.StatusService.DiffRevisions:output_type -> hookfleet.v1.DiffRevisionsResponse
-	27, // 58: hookfleet.v1.StatusService.ListDenials:output_type -> hookfleet.v1.ListDenialsResponse
-	29, // 59: hookfleet.v1.StatusService.ListViolations:output_type -> hookfleet.v1.ListViolationsResponse
-	32, // 60: hookfleet.v1.StatusService.ListTLSReports:output_type -> hookfleet.v1.ListTLSReportsResponse
-	35, // 61: hookfleet.v1.StatusService.ListHardeningReports:output_type -> hookfleet.v1.ListHardeningReportsResponse
-	38, // 62: hookfleet.v1.StatusService.Watch:output_type -> hookfleet.v1.WatchResponse
-	50, // [50:63] is the sub-list for method output_type
-	37, // [37:50] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	10, // 21: hookfleet.v1.GetOverviewResponse.attention_counts:type_name -> hookfleet.v1.AttentionCount
+	6,  // 22: hookfleet.v1.GetOverviewResponse.rollouts:type_name -> hookfleet.v1.PolicyStatus
+	15, // 23: hookfleet.v1.GetClusterMapResponse.groups:type_name -> hookfleet.v1.ClusterGroup
+	0,  // 24: hookfleet.v1.ClusterGroup.state:type_name -> hookfleet.v1.State
+	0,  // 25: hookfleet.v1.ListClustersRequest.states:type_name -> hookfleet.v1.State
+	2,  // 26: hookfleet.v1.ListClustersResponse.clusters:type_name -> hookfleet.v1.ClusterStatus
+	2,  // 27: hookfleet.v1.GetClusterResponse.cluster:type_name -> hookfleet.v1.ClusterStatus
+	6,  // 28: hookfleet.v1.ListPoliciesResponse.policies:type_name -> hookfleet.v1.PolicyStatus
+	6,  // 29: hookfleet.v1.GetPolicyResponse.policy:type_name -> hookfleet.v1.PolicyStatus
+	4,  // 30: hookfleet.v1.ListRevisionsResponse.revisions:type_name -> hookfleet.v1.Revision
+	4,  // 31: hookfleet.v1.GetRevisionResponse.revision:type_name -> hookfleet.v1.Revision
+	52, // 32: hookfleet.v1.GetRevisionResponse.content:type_name -> hookfleet.v1.Policy
+	53, // 33: hookfleet.v1.ListDenialsResponse.denials:type_name -> hookfleet.v1.Denial
+	34, // 34: hookfleet.v1.GetDenialSeriesResponse.periods:type_name -> hookfleet.v1.DenialPeriod
+	48, // 35: hookfleet.v1.DenialPeriod.start:type_name -> google.protobuf.Timestamp
+	37, // 36: hookfleet.v1.ListViolationsResponse.clusters:type_name -> hookfleet.v1.ClusterViolations
+	54, // 37: hookfleet.v1.ClusterViolations.report:type_name -> hookfleet.v1.ViolationReport
+	40, // 38: hookfleet.v1.ListTLSReportsResponse.clusters:type_name -> hookfleet.v1.ClusterTLS
+	55, // 39: hookfleet.v1.ClusterTLS.status:type_name -> hookfleet.v1.TLSStatus
+	56, // 40: hookfleet.v1.ClusterTLS.report:type_name -> hookfleet.v1.TLSReport
+	43, // 41: hookfleet.v1.ListHardeningReportsResponse.clusters:type_name -> hookfleet.v1.ClusterHardening
+	57, // 42: hookfleet.v1.ClusterHardening.report:type_name -> hookfleet.v1.HardeningReport
+	11, // 43: hookfleet.v1.StatusService.GetOverview:input_type -> hookfleet.v1.GetOverviewRequest
+	13, // 44: hookfleet.v1.StatusService.GetClusterMap:input_type -> hookfleet.v1.GetClusterMapRequest
+	16, // 45: hookfleet.v1.StatusService.ListClusters:input_type -> hookfleet.v1.ListClustersRequest
+	18, // 46: hookfleet.v1.StatusService.GetCluster:input_type -> hookfleet.v1.GetClusterRequest
+	20, // 47: hookfleet.v1.StatusService.ListPolicies:input_type -> hookfleet.v1.ListPoliciesRequest
+	22, // 48: hookfleet.v1.StatusService.GetPolicy:input_type -> hookfleet.v1.GetPolicyRequest
+	24, // 49: hookfleet.v1.StatusService.ListRevisions:input_type -> hookfleet.v1.ListRevisionsRequest
+	26, // 50: hookfleet.v1.StatusService.GetRevision:input_type -> hookfleet.v1.GetRevisionRequest
+	28, // 51: hookfleet.v1.StatusService.DiffRevisions:input_type -> hookfleet.v1.DiffRevisionsRequest
+	30, // 52: hookfleet.v1.StatusService.ListDenials:input_type -> hookfleet.v1.ListDenialsRequest
+	32, // 53: hookfleet.v1.StatusService.GetDenialSeries:input_type -> hookfleet.v1.GetDenialSeriesRequest
+	35, // 54: hookfleet.v1.StatusService.ListViolations:input_type -> hookfleet.v1.ListViolationsRequest
+	38, // 55: hookfleet.v1.StatusService.ListTLSReports:input_type -> hookfleet.v1.ListTLSReportsRequest
+	41, // 56: hookfleet.v1.StatusService.ListHardeningReports:input_type -> hookfleet.v1.ListHardeningReportsRequest
+	44, // 57: hookfleet.v1.StatusService.Watch:input_type -> hookfleet.v1.WatchRequest
+	12, // 58: hookfleet.v1.StatusService.GetOverview:output_type -> hookfleet.v1.GetOverviewResponse
+	14, // 59: hookfleet.v1.StatusService.GetClusterMap:output_type -> hookfleet.v1.GetClusterMapResponse
+	17, // 60: hookfleet.v1.StatusService.ListClusters:output_type -> hookfleet.v1.ListClustersResponse
+	19, // 61: hookfleet.v1.StatusService.GetCluster:output_type -> hookfleet.v1.GetClusterResponse
+	21, // 62: hookfleet.v1.StatusService.ListPolicies:output_type -> hookfleet.v1.ListPoliciesResponse
+	23, // 63: hookfleet.v1.StatusService.GetPolicy:output_type -> hookfleet.v1.GetPolicyResponse
+	25, // 64: hookfleet.v1.StatusService.ListRevisions:output_type -> hookfleet.v1.ListRevisionsResponse
+	27, // 65: hookfleet.v1.StatusService.GetRevision:output_type -> hookfleet.v1.GetRevisionResponse
+	29, // 66: hookfleet.v1.StatusService.DiffRevisions:output_type -> hookfleet.v1.DiffRevisionsResponse
+	31, // 67: hookfleet.v1.StatusService.ListDenials:output_type -> hookfleet.v1.ListDenialsResponse
+	33, // 68: hookfleet.v1.StatusService.GetDenialSeries:output_type -> hookfleet.v1.GetDenialSeriesResponse
+	36, // 69: hookfleet.v1.StatusService.ListViolations:output_type -> hookfleet.v1.ListViolationsResponse
+	39, // 70: hookfleet.v1.StatusService.ListTLSReports:output_type -> hookfleet.v1.ListTLSReportsResponse
+	42, // 71: hookfleet.v1.StatusService.ListHardeningReports:output_type -> hookfleet.v1.ListHardeningReportsResponse
+	45, // 72: hookfleet.v1.StatusService.Watch:output_type -> hookfleet.v1.WatchResponse
+	58, // [58:73] is the sub-list for method output_type
+	43, // [43:58] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_hookfleet_v1_status_proto_init() }
@@ -2948,7 +3452,7 @@ func file_hookfleet_v1_status_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hookfleet_v1_status_proto_rawDesc), len(file_hookfleet_v1_status_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   38,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

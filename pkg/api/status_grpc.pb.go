@@ -20,6 +20,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	StatusService_GetOverview_FullMethodName          = "/hookfleet.v1.StatusService/GetOverview"
+	StatusService_GetClusterMap_FullMethodName        = "/hookfleet.v1.StatusService/GetClusterMap"
 	StatusService_ListClusters_FullMethodName         = "/hookfleet.v1.StatusService/ListClusters"
 	StatusService_GetCluster_FullMethodName           = "/hookfleet.v1.StatusService/GetCluster"
 	StatusService_ListPolicies_FullMethodName         = "/hookfleet.v1.StatusService/ListPolicies"
@@ -28,6 +29,7 @@ const (
 	StatusService_GetRevision_FullMethodName          = "/hookfleet.v1.StatusService/GetRevision"
 	StatusService_DiffRevisions_FullMethodName        = "/hookfleet.v1.StatusService/DiffRevisions"
 	StatusService_ListDenials_FullMethodName          = "/hookfleet.v1.StatusService/ListDenials"
+	StatusService_GetDenialSeries_FullMethodName      = "/hookfleet.v1.StatusService/GetDenialSeries"
 	StatusService_ListViolations_FullMethodName       = "/hookfleet.v1.StatusService/ListViolations"
 	StatusService_ListTLSReports_FullMethodName       = "/hookfleet.v1.StatusService/ListTLSReports"
 	StatusService_ListHardeningReports_FullMethodName = "/hookfleet.v1.StatusService/ListHardeningReports"
@@ -38,21 +40,38 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// The read-only view of the fleet.
+// The read-only view of the fleet. A page holds 100 items unless page_size says otherwise, and at most 1,000. It may
+// be shorter to stay small: only an empty next_page_token marks the end.
 type StatusServiceClient interface {
+	// Counts clusters by state and lists what needs attention.
 	GetOverview(ctx context.Context, in *GetOverviewRequest, opts ...grpc.CallOption) (*GetOverviewResponse, error)
+	// Names every cluster, grouped by state.
+	GetClusterMap(ctx context.Context, in *GetClusterMapRequest, opts ...grpc.CallOption) (*GetClusterMapResponse, error)
+	// Lists clusters by name.
 	ListClusters(ctx context.Context, in *ListClustersRequest, opts ...grpc.CallOption) (*ListClustersResponse, error)
+	// Returns one cluster with its policies and latest report.
 	GetCluster(ctx context.Context, in *GetClusterRequest, opts ...grpc.CallOption) (*GetClusterResponse, error)
+	// Lists policies by name.
 	ListPolicies(ctx context.Context, in *ListPoliciesRequest, opts ...grpc.CallOption) (*ListPoliciesResponse, error)
+	// Returns one policy's rollout and states.
 	GetPolicy(ctx context.Context, in *GetPolicyRequest, opts ...grpc.CallOption) (*GetPolicyResponse, error)
+	// Lists the revisions that the hub keeps of a policy.
 	ListRevisions(ctx context.Context, in *ListRevisionsRequest, opts ...grpc.CallOption) (*ListRevisionsResponse, error)
+	// Returns the content of a revision.
 	GetRevision(ctx context.Context, in *GetRevisionRequest, opts ...grpc.CallOption) (*GetRevisionResponse, error)
+	// Compares two revisions of a policy.
 	DiffRevisions(ctx context.Context, in *DiffRevisionsRequest, opts ...grpc.CallOption) (*DiffRevisionsResponse, error)
+	// Lists recent denials, warnings and audit records.
 	ListDenials(ctx context.Context, in *ListDenialsRequest, opts ...grpc.CallOption) (*ListDenialsResponse, error)
+	// Counts the fleet's denials over time.
+	GetDenialSeries(ctx context.Context, in *GetDenialSeriesRequest, opts ...grpc.CallOption) (*GetDenialSeriesResponse, error)
+	// Lists each cluster's latest scan of existing objects.
 	ListViolations(ctx context.Context, in *ListViolationsRequest, opts ...grpc.CallOption) (*ListViolationsResponse, error)
+	// Lists each cluster's TLS settings and what its other webhooks accept.
 	ListTLSReports(ctx context.Context, in *ListTLSReportsRequest, opts ...grpc.CallOption) (*ListTLSReportsResponse, error)
+	// Lists each cluster's latest hardening results.
 	ListHardeningReports(ctx context.Context, in *ListHardeningReportsRequest, opts ...grpc.CallOption) (*ListHardeningReportsResponse, error)
-	// Sends a message at once, and then whenever something changed. Bursts are merged.
+	// Sends a message at once, then whenever something changed, and an empty one every 15 seconds. Bursts are merged.
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error)
 }
 
@@ -68,6 +87,16 @@ func (c *statusServiceClient) GetOverview(ctx context.Context, in *GetOverviewRe
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetOverviewResponse)
 	err := c.cc.Invoke(ctx, StatusService_GetOverview_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *statusServiceClient) GetClusterMap(ctx context.Context, in *GetClusterMapRequest, opts ...grpc.CallOption) (*GetClusterMapResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetClusterMapResponse)
+	err := c.cc.Invoke(ctx, StatusService_GetClusterMap_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -154,6 +183,16 @@ func (c *statusServiceClient) ListDenials(ctx context.Context, in *ListDenialsRe
 	return out, nil
 }
 
+func (c *statusServiceClient) GetDenialSeries(ctx context.Context, in *GetDenialSeriesRequest, opts ...grpc.CallOption) (*GetDenialSeriesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetDenialSeriesResponse)
+	err := c.cc.Invoke(ctx, StatusService_GetDenialSeries_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *statusServiceClient) ListViolations(ctx context.Context, in *ListViolationsRequest, opts ...grpc.CallOption) (*ListViolationsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListViolationsResponse)
@@ -207,21 +246,38 @@ type StatusService_WatchClient = grpc.ServerStreamingClient[WatchResponse]
 // All implementations must embed UnimplementedStatusServiceServer
 // for forward compatibility.
 //
-// The read-only view of the fleet.
+// The read-only view of the fleet. A page holds 100 items unless page_size says otherwise, and at most 1,000. It may
+// be shorter to stay small: only an empty next_page_token marks the end.
 type StatusServiceServer interface {
+	// Counts clusters by state and lists what needs attention.
 	GetOverview(context.Context, *GetOverviewRequest) (*GetOverviewResponse, error)
+	// Names every cluster, grouped by state.
+	GetClusterMap(context.Context, *GetClusterMapRequest) (*GetClusterMapResponse, error)
+	// Lists clusters by name.
 	ListClusters(context.Context, *ListClustersRequest) (*ListClustersResponse, error)
+	// Returns one cluster with its policies and latest report.
 	GetCluster(context.Context, *GetClusterRequest) (*GetClusterResponse, error)
+	// Lists policies by name.
 	ListPolicies(context.Context, *ListPoliciesRequest) (*ListPoliciesResponse, error)
+	// Returns one policy's rollout and states.
 	GetPolicy(context.Context, *GetPolicyRequest) (*GetPolicyResponse, error)
+	// Lists the revisions that the hub keeps of a policy.
 	ListRevisions(context.Context, *ListRevisionsRequest) (*ListRevisionsResponse, error)
+	// Returns the content of a revision.
 	GetRevision(context.Context, *GetRevisionRequest) (*GetRevisionResponse, error)
+	// Compares two revisions of a policy.
 	DiffRevisions(context.Context, *DiffRevisionsRequest) (*DiffRevisionsResponse, error)
+	// Lists recent denials, warnings and audit records.
 	ListDenials(context.Context, *ListDenialsRequest) (*ListDenialsResponse, error)
+	// Counts the fleet's denials over time.
+	GetDenialSeries(context.Context, *GetDenialSeriesRequest) (*GetDenialSeriesResponse, error)
+	// Lists each cluster's latest scan of existing objects.
 	ListViolations(context.Context, *ListViolationsRequest) (*ListViolationsResponse, error)
+	// Lists each cluster's TLS settings and what its other webhooks accept.
 	ListTLSReports(context.Context, *ListTLSReportsRequest) (*ListTLSReportsResponse, error)
+	// Lists each cluster's latest hardening results.
 	ListHardeningReports(context.Context, *ListHardeningReportsRequest) (*ListHardeningReportsResponse, error)
-	// Sends a message at once, and then whenever something changed. Bursts are merged.
+	// Sends a message at once, then whenever something changed, and an empty one every 15 seconds. Bursts are merged.
 	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error
 	mustEmbedUnimplementedStatusServiceServer()
 }
@@ -235,6 +291,9 @@ type UnimplementedStatusServiceServer struct{}
 
 func (UnimplementedStatusServiceServer) GetOverview(context.Context, *GetOverviewRequest) (*GetOverviewResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetOverview not implemented")
+}
+func (UnimplementedStatusServiceServer) GetClusterMap(context.Context, *GetClusterMapRequest) (*GetClusterMapResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetClusterMap not implemented")
 }
 func (UnimplementedStatusServiceServer) ListClusters(context.Context, *ListClustersRequest) (*ListClustersResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListClusters not implemented")
@@ -259,6 +318,9 @@ func (UnimplementedStatusServiceServer) DiffRevisions(context.Context, *DiffRevi
 }
 func (UnimplementedStatusServiceServer) ListDenials(context.Context, *ListDenialsRequest) (*ListDenialsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListDenials not implemented")
+}
+func (UnimplementedStatusServiceServer) GetDenialSeries(context.Context, *GetDenialSeriesRequest) (*GetDenialSeriesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetDenialSeries not implemented")
 }
 func (UnimplementedStatusServiceServer) ListViolations(context.Context, *ListViolationsRequest) (*ListViolationsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListViolations not implemented")
@@ -307,6 +369,24 @@ func _StatusService_GetOverview_Handler(srv interface{}, ctx context.Context, de
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(StatusServiceServer).GetOverview(ctx, req.(*GetOverviewRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _StatusService_GetClusterMap_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetClusterMapRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(StatusServiceServer).GetClusterMap(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: StatusService_GetClusterMap_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(StatusServiceServer).GetClusterMap(ctx, req.(*GetClusterMapRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -455,6 +535,24 @@ func _StatusService_ListDenials_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _StatusService_GetDenialSeries_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetDenialSeriesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(StatusServiceServer).GetDenialSeries(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: StatusService_GetDenialSeries_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(StatusServiceServer).GetDenialSeries(ctx, req.(*GetDenialSeriesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _StatusService_ListViolations_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListViolationsRequest)
 	if err := dec(in); err != nil {
@@ -532,6 +630,10 @@ var StatusService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _StatusService_GetOverview_Handler,
 		},
 		{
+			MethodName: "GetClusterMap",
+			Handler:    _StatusService_GetClusterMap_Handler,
+		},
+		{
 			MethodName: "ListClusters",
 			Handler:    _StatusService_ListClusters_Handler,
 		},
@@ -562,6 +664,10 @@ var StatusService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListDenials",
 			Handler:    _StatusService_ListDenials_Handler,
+		},
+		{
+			MethodName: "GetDenialSeries",
+			Handler:    _StatusService_GetDenialSeries_Handler,
 		},
 		{
 			MethodName: "ListViolations",
