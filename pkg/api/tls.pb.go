@@ -417,6 +417,86 @@ func (x *EffectiveTLS) GetSources() map[string]string {
 	return nil
 }
 
+// What a caller offered in a handshake: enough to tell whether other settings would let it in.
+type Handshake struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// TLS code points.
+	Versions     []uint32 `protobuf:"varint,1,rep,packed,name=versions,proto3" json:"versions,omitempty"`
+	CipherSuites []uint32 `protobuf:"varint,2,rep,packed,name=cipher_suites,json=cipherSuites,proto3" json:"cipher_suites,omitempty"`
+	Curves       []uint32 `protobuf:"varint,3,rep,packed,name=curves,proto3" json:"curves,omitempty"`
+	// The chain that it presented, as DER, leaf first.
+	Certificates [][]byte `protobuf:"bytes,4,rep,name=certificates,proto3" json:"certificates,omitempty"`
+	// Its IP address, which tells one API server from another.
+	Caller        string `protobuf:"bytes,5,opt,name=caller,proto3" json:"caller,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Handshake) Reset() {
+	*x = Handshake{}
+	mi := &file_hookfleet_v1_tls_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Handshake) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Handshake) ProtoMessage() {}
+
+func (x *Handshake) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_tls_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Handshake.ProtoReflect.Descriptor instead.
+func (*Handshake) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_tls_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Handshake) GetVersions() []uint32 {
+	if x != nil {
+		return x.Versions
+	}
+	return nil
+}
+
+func (x *Handshake) GetCipherSuites() []uint32 {
+	if x != nil {
+		return x.CipherSuites
+	}
+	return nil
+}
+
+func (x *Handshake) GetCurves() []uint32 {
+	if x != nil {
+		return x.Curves
+	}
+	return nil
+}
+
+func (x *Handshake) GetCertificates() [][]byte {
+	if x != nil {
+		return x.Certificates
+	}
+	return nil
+}
+
+func (x *Handshake) GetCaller() string {
+	if x != nil {
+		return x.Caller
+	}
+	return ""
+}
+
 // How a cluster's webhook stands with its TLS policy.
 type TLSStatus struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -434,7 +514,7 @@ type TLSStatus struct {
 
 func (x *TLSStatus) Reset() {
 	*x = TLSStatus{}
-	mi := &file_hookfleet_v1_tls_proto_msgTypes[6]
+	mi := &file_hookfleet_v1_tls_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -446,7 +526,7 @@ func (x *TLSStatus) String() string {
 func (*TLSStatus) ProtoMessage() {}
 
 func (x *TLSStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_tls_proto_msgTypes[6]
+	mi := &file_hookfleet_v1_tls_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -459,7 +539,7 @@ func (x *TLSStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TLSStatus.ProtoReflect.Descriptor instead.
 func (*TLSStatus) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_tls_proto_rawDescGZIP(), []int{6}
+	return file_hookfleet_v1_tls_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TLSStatus) GetEffective() *EffectiveTLS {
@@ -510,7 +590,7 @@ type TLSReport struct {
 
 func (x *TLSReport) Reset() {
 	*x = TLSReport{}
-	mi := &file_hookfleet_v1_tls_proto_msgTypes[7]
+	mi := &file_hookfleet_v1_tls_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -522,7 +602,7 @@ func (x *TLSReport) String() string {
 func (*TLSReport) ProtoMessage() {}
 
 func (x *TLSReport) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_tls_proto_msgTypes[7]
+	mi := &file_hookfleet_v1_tls_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -535,7 +615,7 @@ func (x *TLSReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TLSReport.ProtoReflect.Descriptor instead.
 func (*TLSReport) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_tls_proto_rawDescGZIP(), []int{7}
+	return file_hookfleet_v1_tls_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *TLSReport) GetScanned() *timestamppb.Timestamp {
@@ -580,7 +660,7 @@ type WebhookTLS struct {
 
 func (x *WebhookTLS) Reset() {
 	*x = WebhookTLS{}
-	mi := &file_hookfleet_v1_tls_proto_msgTypes[8]
+	mi := &file_hookfleet_v1_tls_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -592,7 +672,7 @@ func (x *WebhookTLS) String() string {
 func (*WebhookTLS) ProtoMessage() {}
 
 func (x *WebhookTLS) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_tls_proto_msgTypes[8]
+	mi := &file_hookfleet_v1_tls_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -605,7 +685,7 @@ func (x *WebhookTLS) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WebhookTLS.ProtoReflect.Descriptor instead.
 func (*WebhookTLS) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_tls_proto_rawDescGZIP(), []int{8}
+	return file_hookfleet_v1_tls_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *WebhookTLS) GetKind() string {
@@ -714,7 +794,13 @@ const file_hookfleet_v1_tls_proto_rawDesc = "" +
 	"\asources\x18\x02 \x03(\v2'.hookfleet.v1.EffectiveTLS.SourcesEntryR\asources\x1a:\n" +
 	"\fSourcesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfa\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa0\x01\n" +
+	"\tHandshake\x12\x1a\n" +
+	"\bversions\x18\x01 \x03(\rR\bversions\x12#\n" +
+	"\rcipher_suites\x18\x02 \x03(\rR\fcipherSuites\x12\x16\n" +
+	"\x06curves\x18\x03 \x03(\rR\x06curves\x12\"\n" +
+	"\fcertificates\x18\x04 \x03(\fR\fcertificates\x12\x16\n" +
+	"\x06caller\x18\x05 \x01(\tR\x06caller\"\xfa\x01\n" +
 	"\tTLSStatus\x128\n" +
 	"\teffective\x18\x01 \x01(\v2\x1a.hookfleet.v1.EffectiveTLSR\teffective\x12%\n" +
 	"\x0eblocked_reason\x18\x02 \x01(\tR\rblockedReason\x12\x16\n" +
@@ -755,7 +841,7 @@ func file_hookfleet_v1_tls_proto_rawDescGZIP() []byte {
 	return file_hookfleet_v1_tls_proto_rawDescData
 }
 
-var file_hookfleet_v1_tls_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_hookfleet_v1_tls_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_hookfleet_v1_tls_proto_goTypes = []any{
 	(*TLS)(nil),                   // 0: hookfleet.v1.TLS
 	(*ClientAuth)(nil),            // 1: hookfleet.v1.ClientAuth
@@ -763,11 +849,12 @@ var file_hookfleet_v1_tls_proto_goTypes = []any{
 	(*ServingCertificate)(nil),    // 3: hookfleet.v1.ServingCertificate
 	(*WebhookScan)(nil),           // 4: hookfleet.v1.WebhookScan
 	(*EffectiveTLS)(nil),          // 5: hookfleet.v1.EffectiveTLS
-	(*TLSStatus)(nil),             // 6: hookfleet.v1.TLSStatus
-	(*TLSReport)(nil),             // 7: hookfleet.v1.TLSReport
-	(*WebhookTLS)(nil),            // 8: hookfleet.v1.WebhookTLS
-	nil,                           // 9: hookfleet.v1.EffectiveTLS.SourcesEntry
-	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
+	(*Handshake)(nil),             // 6: hookfleet.v1.Handshake
+	(*TLSStatus)(nil),             // 7: hookfleet.v1.TLSStatus
+	(*TLSReport)(nil),             // 8: hookfleet.v1.TLSReport
+	(*WebhookTLS)(nil),            // 9: hookfleet.v1.WebhookTLS
+	nil,                           // 10: hookfleet.v1.EffectiveTLS.SourcesEntry
+	(*timestamppb.Timestamp)(nil), // 11: google.protobuf.Timestamp
 }
 var file_hookfleet_v1_tls_proto_depIdxs = []int32{
 	1,  // 0: hookfleet.v1.TLS.client_auth:type_name -> hookfleet.v1.ClientAuth
@@ -775,12 +862,12 @@ var file_hookfleet_v1_tls_proto_depIdxs = []int32{
 	4,  // 2: hookfleet.v1.TLS.scan:type_name -> hookfleet.v1.WebhookScan
 	2,  // 3: hookfleet.v1.ClientAuth.ca_config_map:type_name -> hookfleet.v1.ConfigMapKey
 	0,  // 4: hookfleet.v1.EffectiveTLS.settings:type_name -> hookfleet.v1.TLS
-	9,  // 5: hookfleet.v1.EffectiveTLS.sources:type_name -> hookfleet.v1.EffectiveTLS.SourcesEntry
+	10, // 5: hookfleet.v1.EffectiveTLS.sources:type_name -> hookfleet.v1.EffectiveTLS.SourcesEntry
 	5,  // 6: hookfleet.v1.TLSStatus.effective:type_name -> hookfleet.v1.EffectiveTLS
-	10, // 7: hookfleet.v1.TLSStatus.certificate_expires:type_name -> google.protobuf.Timestamp
-	10, // 8: hookfleet.v1.TLSReport.scanned:type_name -> google.protobuf.Timestamp
-	8,  // 9: hookfleet.v1.TLSReport.webhooks:type_name -> hookfleet.v1.WebhookTLS
-	10, // 10: hookfleet.v1.WebhookTLS.certificate_expires:type_name -> google.protobuf.Timestamp
+	11, // 7: hookfleet.v1.TLSStatus.certificate_expires:type_name -> google.protobuf.Timestamp
+	11, // 8: hookfleet.v1.TLSReport.scanned:type_name -> google.protobuf.Timestamp
+	9,  // 9: hookfleet.v1.TLSReport.webhooks:type_name -> hookfleet.v1.WebhookTLS
+	11, // 10: hookfleet.v1.WebhookTLS.certificate_expires:type_name -> google.protobuf.Timestamp
 	11, // [11:11] is the sub-list for method output_type
 	11, // [11:11] is the sub-list for method input_type
 	11, // [11:11] is the sub-list for extension type_name
@@ -799,7 +886,7 @@ func file_hookfleet_v1_tls_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hookfleet_v1_tls_proto_rawDesc), len(file_hookfleet_v1_tls_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
