@@ -23,6 +23,215 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// Why a credential was refused.
+type RefusalReason int32
+
+const (
+	RefusalReason_REFUSAL_REASON_UNSPECIFIED RefusalReason = 0
+	// The key is good, but the certificate is out of date: call Renew.
+	RefusalReason_REFUSAL_REASON_RENEW RefusalReason = 1
+	// The key will never be accepted again.
+	RefusalReason_REFUSAL_REASON_REVOKED RefusalReason = 2
+)
+
+// Enum value maps for RefusalReason.
+var (
+	RefusalReason_name = map[int32]string{
+		0: "REFUSAL_REASON_UNSPECIFIED",
+		1: "REFUSAL_REASON_RENEW",
+		2: "REFUSAL_REASON_REVOKED",
+	}
+	RefusalReason_value = map[string]int32{
+		"REFUSAL_REASON_UNSPECIFIED": 0,
+		"REFUSAL_REASON_RENEW":       1,
+		"REFUSAL_REASON_REVOKED":     2,
+	}
+)
+
+func (x RefusalReason) Enum() *RefusalReason {
+	p := new(RefusalReason)
+	*p = x
+	return p
+}
+
+func (x RefusalReason) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (RefusalReason) Descriptor() protoreflect.EnumDescriptor {
+	return file_hookfleet_v1_access_proto_enumTypes[0].Descriptor()
+}
+
+func (RefusalReason) Type() protoreflect.EnumType {
+	return &file_hookfleet_v1_access_proto_enumTypes[0]
+}
+
+func (x RefusalReason) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use RefusalReason.Descriptor instead.
+func (RefusalReason) EnumDescriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{0}
+}
+
+// What a user may do. Each role includes those before it.
+type Role int32
+
+const (
+	Role_ROLE_UNSPECIFIED Role = 0
+	// Reads status, policies and reports.
+	Role_ROLE_VIEWER Role = 1
+	// Changes policies and steers their rollouts.
+	Role_ROLE_POLICY_WRITER Role = 2
+	// Manages clusters, users, the CA and backups.
+	Role_ROLE_ADMIN Role = 3
+)
+
+// Enum value maps for Role.
+var (
+	Role_name = map[int32]string{
+		0: "ROLE_UNSPECIFIED",
+		1: "ROLE_VIEWER",
+		2: "ROLE_POLICY_WRITER",
+		3: "ROLE_ADMIN",
+	}
+	Role_value = map[string]int32{
+		"ROLE_UNSPECIFIED":   0,
+		"ROLE_VIEWER":        1,
+		"ROLE_POLICY_WRITER": 2,
+		"ROLE_ADMIN":         3,
+	}
+)
+
+func (x Role) Enum() *Role {
+	p := new(Role)
+	*p = x
+	return p
+}
+
+func (x Role) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Role) Descriptor() protoreflect.EnumDescriptor {
+	return file_hookfleet_v1_access_proto_enumTypes[1].Descriptor()
+}
+
+func (Role) Type() protoreflect.EnumType {
+	return &file_hookfleet_v1_access_proto_enumTypes[1]
+}
+
+func (x Role) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Role.Descriptor instead.
+func (Role) EnumDescriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{1}
+}
+
+// How far a rotation has come.
+type RotationPhase int32
+
+const (
+	RotationPhase_ROTATION_PHASE_UNSPECIFIED RotationPhase = 0
+	// One CA is trusted, and signs.
+	RotationPhase_ROTATION_PHASE_AT_REST RotationPhase = 1
+	// The new CA is known. The old one signs until every replica has the new key.
+	RotationPhase_ROTATION_PHASE_PREPARED RotationPhase = 2
+	// The new CA signs. The old one is trusted until every replica has switched.
+	RotationPhase_ROTATION_PHASE_SWITCHED RotationPhase = 3
+)
+
+// Enum value maps for RotationPhase.
+var (
+	RotationPhase_name = map[int32]string{
+		0: "ROTATION_PHASE_UNSPECIFIED",
+		1: "ROTATION_PHASE_AT_REST",
+		2: "ROTATION_PHASE_PREPARED",
+		3: "ROTATION_PHASE_SWITCHED",
+	}
+	RotationPhase_value = map[string]int32{
+		"ROTATION_PHASE_UNSPECIFIED": 0,
+		"ROTATION_PHASE_AT_REST":     1,
+		"ROTATION_PHASE_PREPARED":    2,
+		"ROTATION_PHASE_SWITCHED":    3,
+	}
+)
+
+func (x RotationPhase) Enum() *RotationPhase {
+	p := new(RotationPhase)
+	*p = x
+	return p
+}
+
+func (x RotationPhase) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (RotationPhase) Descriptor() protoreflect.EnumDescriptor {
+	return file_hookfleet_v1_access_proto_enumTypes[2].Descriptor()
+}
+
+func (RotationPhase) Type() protoreflect.EnumType {
+	return &file_hookfleet_v1_access_proto_enumTypes[2]
+}
+
+func (x RotationPhase) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use RotationPhase.Descriptor instead.
+func (RotationPhase) EnumDescriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{2}
+}
+
+// The detail of an error on which the caller must act.
+type Refusal struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Reason        RefusalReason          `protobuf:"varint,1,opt,name=reason,proto3,enum=hookfleet.v1.RefusalReason" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Refusal) Reset() {
+	*x = Refusal{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[0]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Refusal) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Refusal) ProtoMessage() {}
+
+func (x *Refusal) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[0]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Refusal.ProtoReflect.Descriptor instead.
+func (*Refusal) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{0}
+}
+
+func (x *Refusal) GetReason() RefusalReason {
+	if x != nil {
+		return x.Reason
+	}
+	return RefusalReason_REFUSAL_REASON_UNSPECIFIED
+}
+
 type JoinRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Token string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
@@ -34,7 +243,7 @@ type JoinRequest struct {
 
 func (x *JoinRequest) Reset() {
 	*x = JoinRequest{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[0]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -46,7 +255,7 @@ func (x *JoinRequest) String() string {
 func (*JoinRequest) ProtoMessage() {}
 
 func (x *JoinRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[0]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -59,7 +268,7 @@ func (x *JoinRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinRequest.ProtoReflect.Descriptor instead.
 func (*JoinRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{0}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *JoinRequest) GetToken() string {
@@ -78,16 +287,15 @@ func (x *JoinRequest) GetCsr() []byte {
 
 type JoinResponse struct {
 	state          protoimpl.MessageState `protogen:"open.v1"`
-	Cluster        string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	CertificatePem []byte                 `protobuf:"bytes,2,opt,name=certificate_pem,json=certificatePem,proto3" json:"certificate_pem,omitempty"`
-	TrustBundlePem []byte                 `protobuf:"bytes,3,opt,name=trust_bundle_pem,json=trustBundlePem,proto3" json:"trust_bundle_pem,omitempty"`
+	CertificatePem []byte                 `protobuf:"bytes,1,opt,name=certificate_pem,json=certificatePem,proto3" json:"certificate_pem,omitempty"`
+	TrustBundlePem []byte                 `protobuf:"bytes,2,opt,name=trust_bundle_pem,json=trustBundlePem,proto3" json:"trust_bundle_pem,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
 
 func (x *JoinResponse) Reset() {
 	*x = JoinResponse{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[1]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -99,7 +307,7 @@ func (x *JoinResponse) String() string {
 func (*JoinResponse) ProtoMessage() {}
 
 func (x *JoinResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[1]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -112,14 +320,7 @@ func (x *JoinResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinResponse.ProtoReflect.Descriptor instead.
 func (*JoinResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{1}
-}
-
-func (x *JoinResponse) GetCluster() string {
-	if x != nil {
-		return x.Cluster
-	}
-	return ""
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *JoinResponse) GetCertificatePem() []byte {
@@ -144,7 +345,7 @@ type RenewRequest struct {
 
 func (x *RenewRequest) Reset() {
 	*x = RenewRequest{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[2]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -156,7 +357,7 @@ func (x *RenewRequest) String() string {
 func (*RenewRequest) ProtoMessage() {}
 
 func (x *RenewRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[2]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -169,20 +370,23 @@ func (x *RenewRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewRequest.ProtoReflect.Descriptor instead.
 func (*RenewRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{2}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{3}
 }
 
 type RenewResponse struct {
-	state          protoimpl.MessageState `protogen:"open.v1"`
-	CertificatePem []byte                 `protobuf:"bytes,1,opt,name=certificate_pem,json=certificatePem,proto3" json:"certificate_pem,omitempty"`
-	TrustBundlePem []byte                 `protobuf:"bytes,2,opt,name=trust_bundle_pem,json=trustBundlePem,proto3" json:"trust_bundle_pem,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty while the caller's certificate is not due.
+	CertificatePem []byte `protobuf:"bytes,1,opt,name=certificate_pem,json=certificatePem,proto3" json:"certificate_pem,omitempty"`
+	TrustBundlePem []byte `protobuf:"bytes,2,opt,name=trust_bundle_pem,json=trustBundlePem,proto3" json:"trust_bundle_pem,omitempty"`
+	// When to ask again. The hub keeps the time, so that the caller's clock does not matter.
+	RenewAfter    *durationpb.Duration `protobuf:"bytes,3,opt,name=renew_after,json=renewAfter,proto3" json:"renew_after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *RenewResponse) Reset() {
 	*x = RenewResponse{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[3]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -194,7 +398,7 @@ func (x *RenewResponse) String() string {
 func (*RenewResponse) ProtoMessage() {}
 
 func (x *RenewResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[3]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -207,7 +411,7 @@ func (x *RenewResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewResponse.ProtoReflect.Descriptor instead.
 func (*RenewResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{3}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *RenewResponse) GetCertificatePem() []byte {
@@ -224,18 +428,28 @@ func (x *RenewResponse) GetTrustBundlePem() []byte {
 	return nil
 }
 
+func (x *RenewResponse) GetRenewAfter() *durationpb.Duration {
+	if x != nil {
+		return x.RenewAfter
+	}
+	return nil
+}
+
 type CreateJoinTokenRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	Labels        map[string]string      `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	Ttl           *durationpb.Duration   `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// For a cluster that has joined before, none means that it keeps its labels.
+	Labels map[string]string    `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Ttl    *durationpb.Duration `protobuf:"bytes,3,opt,name=ttl,proto3" json:"ttl,omitempty"`
+	// Lets the token replace the key of a cluster that has joined and is not revoked.
+	Replace       bool `protobuf:"varint,4,opt,name=replace,proto3" json:"replace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CreateJoinTokenRequest) Reset() {
 	*x = CreateJoinTokenRequest{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[4]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -247,7 +461,7 @@ func (x *CreateJoinTokenRequest) String() string {
 func (*CreateJoinTokenRequest) ProtoMessage() {}
 
 func (x *CreateJoinTokenRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[4]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -260,7 +474,7 @@ func (x *CreateJoinTokenRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateJoinTokenRequest.ProtoReflect.Descriptor instead.
 func (*CreateJoinTokenRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{4}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *CreateJoinTokenRequest) GetCluster() string {
@@ -284,6 +498,13 @@ func (x *CreateJoinTokenRequest) GetTtl() *durationpb.Duration {
 	return nil
 }
 
+func (x *CreateJoinTokenRequest) GetReplace() bool {
+	if x != nil {
+		return x.Replace
+	}
+	return false
+}
+
 type CreateJoinTokenResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Token         string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
@@ -294,7 +515,7 @@ type CreateJoinTokenResponse struct {
 
 func (x *CreateJoinTokenResponse) Reset() {
 	*x = CreateJoinTokenResponse{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[5]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -306,7 +527,7 @@ func (x *CreateJoinTokenResponse) String() string {
 func (*CreateJoinTokenResponse) ProtoMessage() {}
 
 func (x *CreateJoinTokenResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[5]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -319,7 +540,7 @@ func (x *CreateJoinTokenResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateJoinTokenResponse.ProtoReflect.Descriptor instead.
 func (*CreateJoinTokenResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{5}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CreateJoinTokenResponse) GetToken() string {
@@ -336,37 +557,1009 @@ func (x *CreateJoinTokenResponse) GetExpires() *timestamppb.Timestamp {
 	return nil
 }
 
+type RevokeClusterRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeClusterRequest) Reset() {
+	*x = RevokeClusterRequest{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeClusterRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeClusterRequest) ProtoMessage() {}
+
+func (x *RevokeClusterRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeClusterRequest.ProtoReflect.Descriptor instead.
+func (*RevokeClusterRequest) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *RevokeClusterRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+type RevokeClusterResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeClusterResponse) Reset() {
+	*x = RevokeClusterResponse{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeClusterResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeClusterResponse) ProtoMessage() {}
+
+func (x *RevokeClusterResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeClusterResponse.ProtoReflect.Descriptor instead.
+func (*RevokeClusterResponse) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{8}
+}
+
+type RemoveClusterRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveClusterRequest) Reset() {
+	*x = RemoveClusterRequest{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveClusterRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveClusterRequest) ProtoMessage() {}
+
+func (x *RemoveClusterRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveClusterRequest.ProtoReflect.Descriptor instead.
+func (*RemoveClusterRequest) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *RemoveClusterRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+type RemoveClusterResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveClusterResponse) Reset() {
+	*x = RemoveClusterResponse{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveClusterResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveClusterResponse) ProtoMessage() {}
+
+func (x *RemoveClusterResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveClusterResponse.ProtoReflect.Descriptor instead.
+func (*RemoveClusterResponse) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{10}
+}
+
+// A person or program that may call the hub.
+type User struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Role  Role                   `protobuf:"varint,2,opt,name=role,proto3,enum=hookfleet.v1.Role" json:"role,omitempty"`
+	// Holds a bearer token for the JSON API, not a key.
+	Token   bool                   `protobuf:"varint,3,opt,name=token,proto3" json:"token,omitempty"`
+	Created *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=created,proto3" json:"created,omitempty"`
+	// When a token ends. For a key, when it can no longer be renewed unless it is used before then.
+	Expires       *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=expires,proto3" json:"expires,omitempty"`
+	Revoked       *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=revoked,proto3" json:"revoked,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *User) Reset() {
+	*x = User{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *User) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*User) ProtoMessage() {}
+
+func (x *User) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use User.ProtoReflect.Descriptor instead.
+func (*User) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *User) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *User) GetRole() Role {
+	if x != nil {
+		return x.Role
+	}
+	return Role_ROLE_UNSPECIFIED
+}
+
+func (x *User) GetToken() bool {
+	if x != nil {
+		return x.Token
+	}
+	return false
+}
+
+func (x *User) GetCreated() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Created
+	}
+	return nil
+}
+
+func (x *User) GetExpires() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Expires
+	}
+	return nil
+}
+
+func (x *User) GetRevoked() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Revoked
+	}
+	return nil
+}
+
+type CreateUserRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Role  Role                   `protobuf:"varint,2,opt,name=role,proto3,enum=hookfleet.v1.Role" json:"role,omitempty"`
+	// Types that are valid to be assigned to Credential:
+	//
+	//	*CreateUserRequest_Csr
+	//	*CreateUserRequest_TokenTtl
+	Credential    isCreateUserRequest_Credential `protobuf_oneof:"credential"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CreateUserRequest) Reset() {
+	*x = CreateUserRequest{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateUserRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateUserRequest) ProtoMessage() {}
+
+func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateUserRequest.ProtoReflect.Descriptor instead.
+func (*CreateUserRequest) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *CreateUserRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *CreateUserRequest) GetRole() Role {
+	if x != nil {
+		return x.Role
+	}
+	return Role_ROLE_UNSPECIFIED
+}
+
+func (x *CreateUserRequest) GetCredential() isCreateUserRequest_Credential {
+	if x != nil {
+		return x.Credential
+	}
+	return nil
+}
+
+func (x *CreateUserRequest) GetCsr() []byte {
+	if x != nil {
+		if x, ok := x.Credential.(*CreateUserRequest_Csr); ok {
+			return x.Csr
+		}
+	}
+	return nil
+}
+
+func (x *CreateUserRequest) GetTokenTtl() *durationpb.Duration {
+	if x != nil {
+		if x, ok := x.Credential.(*CreateUserRequest_TokenTtl); ok {
+			return x.TokenTtl
+		}
+	}
+	return nil
+}
+
+type isCreateUserRequest_Credential interface {
+	isCreateUserRequest_Credential()
+}
+
+type CreateUserRequest_Csr struct {
+	// A DER certificate request. Only its key is used.
+	Csr []byte `protobuf:"bytes,3,opt,name=csr,proto3,oneof"`
+}
+
+type CreateUserRequest_TokenTtl struct {
+	// Asks for a bearer token of this lifetime. Only viewers may have one.
+	TokenTtl *durationpb.Duration `protobuf:"bytes,4,opt,name=token_ttl,json=tokenTtl,proto3,oneof"`
+}
+
+func (*CreateUserRequest_Csr) isCreateUserRequest_Credential() {}
+
+func (*CreateUserRequest_TokenTtl) isCreateUserRequest_Credential() {}
+
+type CreateUserResponse struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	User           *User                  `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	CertificatePem []byte                 `protobuf:"bytes,2,opt,name=certificate_pem,json=certificatePem,proto3" json:"certificate_pem,omitempty"`
+	TrustBundlePem []byte                 `protobuf:"bytes,3,opt,name=trust_bundle_pem,json=trustBundlePem,proto3" json:"trust_bundle_pem,omitempty"`
+	Token          string                 `protobuf:"bytes,4,opt,name=token,proto3" json:"token,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *CreateUserResponse) Reset() {
+	*x = CreateUserResponse{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CreateUserResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CreateUserResponse) ProtoMessage() {}
+
+func (x *CreateUserResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CreateUserResponse.ProtoReflect.Descriptor instead.
+func (*CreateUserResponse) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *CreateUserResponse) GetUser() *User {
+	if x != nil {
+		return x.User
+	}
+	return nil
+}
+
+func (x *CreateUserResponse) GetCertificatePem() []byte {
+	if x != nil {
+		return x.CertificatePem
+	}
+	return nil
+}
+
+func (x *CreateUserResponse) GetTrustBundlePem() []byte {
+	if x != nil {
+		return x.TrustBundlePem
+	}
+	return nil
+}
+
+func (x *CreateUserResponse) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+type RevokeUserRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeUserRequest) Reset() {
+	*x = RevokeUserRequest{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeUserRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeUserRequest) ProtoMessage() {}
+
+func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeUserRequest.ProtoReflect.Descriptor instead.
+func (*RevokeUserRequest) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *RevokeUserRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type RevokeUserResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeUserResponse) Reset() {
+	*x = RevokeUserResponse{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeUserResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeUserResponse) ProtoMessage() {}
+
+func (x *RevokeUserResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeUserResponse.ProtoReflect.Descriptor instead.
+func (*RevokeUserResponse) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{15}
+}
+
+type ListUsersRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListUsersRequest) Reset() {
+	*x = ListUsersRequest{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListUsersRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListUsersRequest) ProtoMessage() {}
+
+func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListUsersRequest.ProtoReflect.Descriptor instead.
+func (*ListUsersRequest) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{16}
+}
+
+type ListUsersResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Users         []*User                `protobuf:"bytes,1,rep,name=users,proto3" json:"users,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListUsersResponse) Reset() {
+	*x = ListUsersResponse{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListUsersResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListUsersResponse) ProtoMessage() {}
+
+func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListUsersResponse.ProtoReflect.Descriptor instead.
+func (*ListUsersResponse) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ListUsersResponse) GetUsers() []*User {
+	if x != nil {
+		return x.Users
+	}
+	return nil
+}
+
+type ListAuditLogRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	PageSize      uint32                 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string                 `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListAuditLogRequest) Reset() {
+	*x = ListAuditLogRequest{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListAuditLogRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListAuditLogRequest) ProtoMessage() {}
+
+func (x *ListAuditLogRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListAuditLogRequest.ProtoReflect.Descriptor instead.
+func (*ListAuditLogRequest) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ListAuditLogRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListAuditLogRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListAuditLogResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Newest first.
+	Changes       []*Change `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
+	NextPageToken string    `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListAuditLogResponse) Reset() {
+	*x = ListAuditLogResponse{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListAuditLogResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListAuditLogResponse) ProtoMessage() {}
+
+func (x *ListAuditLogResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListAuditLogResponse.ProtoReflect.Descriptor instead.
+func (*ListAuditLogResponse) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *ListAuditLogResponse) GetChanges() []*Change {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
+func (x *ListAuditLogResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+// One entry of the audit log.
+type Change struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Time          *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	Actor         string                 `protobuf:"bytes,2,opt,name=actor,proto3" json:"actor,omitempty"`
+	Action        string                 `protobuf:"bytes,3,opt,name=action,proto3" json:"action,omitempty"`
+	Object        string                 `protobuf:"bytes,4,opt,name=object,proto3" json:"object,omitempty"`
+	Detail        string                 `protobuf:"bytes,5,opt,name=detail,proto3" json:"detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Change) Reset() {
+	*x = Change{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Change) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Change) ProtoMessage() {}
+
+func (x *Change) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Change.ProtoReflect.Descriptor instead.
+func (*Change) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *Change) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *Change) GetActor() string {
+	if x != nil {
+		return x.Actor
+	}
+	return ""
+}
+
+func (x *Change) GetAction() string {
+	if x != nil {
+		return x.Action
+	}
+	return ""
+}
+
+func (x *Change) GetObject() string {
+	if x != nil {
+		return x.Object
+	}
+	return ""
+}
+
+func (x *Change) GetDetail() string {
+	if x != nil {
+		return x.Detail
+	}
+	return ""
+}
+
+type RotateCARequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Begins a rotation unless one is under way. Without it, a hub at rest stays at rest.
+	Begin bool `protobuf:"varint,1,opt,name=begin,proto3" json:"begin,omitempty"`
+	// An intermediate CA of the operator's, whose key every replica has. Empty lets the hub make the new CA.
+	CertificatePem []byte `protobuf:"bytes,2,opt,name=certificate_pem,json=certificatePem,proto3" json:"certificate_pem,omitempty"`
+	// Gives up a rotation whose new CA has signed nothing yet.
+	Abort         bool `protobuf:"varint,3,opt,name=abort,proto3" json:"abort,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RotateCARequest) Reset() {
+	*x = RotateCARequest{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RotateCARequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RotateCARequest) ProtoMessage() {}
+
+func (x *RotateCARequest) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RotateCARequest.ProtoReflect.Descriptor instead.
+func (*RotateCARequest) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *RotateCARequest) GetBegin() bool {
+	if x != nil {
+		return x.Begin
+	}
+	return false
+}
+
+func (x *RotateCARequest) GetCertificatePem() []byte {
+	if x != nil {
+		return x.CertificatePem
+	}
+	return nil
+}
+
+func (x *RotateCARequest) GetAbort() bool {
+	if x != nil {
+		return x.Abort
+	}
+	return false
+}
+
+type RotateCAResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Phase RotationPhase          `protobuf:"varint,1,opt,name=phase,proto3,enum=hookfleet.v1.RotationPhase" json:"phase,omitempty"`
+	// The subject of the CA that signs.
+	Signer  string                 `protobuf:"bytes,2,opt,name=signer,proto3" json:"signer,omitempty"`
+	Expires *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=expires,proto3" json:"expires,omitempty"`
+	// Replicas that are not ready for the next step.
+	WaitingFor    []string `protobuf:"bytes,4,rep,name=waiting_for,json=waitingFor,proto3" json:"waiting_for,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RotateCAResponse) Reset() {
+	*x = RotateCAResponse{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RotateCAResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RotateCAResponse) ProtoMessage() {}
+
+func (x *RotateCAResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RotateCAResponse.ProtoReflect.Descriptor instead.
+func (*RotateCAResponse) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *RotateCAResponse) GetPhase() RotationPhase {
+	if x != nil {
+		return x.Phase
+	}
+	return RotationPhase_ROTATION_PHASE_UNSPECIFIED
+}
+
+func (x *RotateCAResponse) GetSigner() string {
+	if x != nil {
+		return x.Signer
+	}
+	return ""
+}
+
+func (x *RotateCAResponse) GetExpires() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Expires
+	}
+	return nil
+}
+
+func (x *RotateCAResponse) GetWaitingFor() []string {
+	if x != nil {
+		return x.WaitingFor
+	}
+	return nil
+}
+
 var File_hookfleet_v1_access_proto protoreflect.FileDescriptor
 
 const file_hookfleet_v1_access_proto_rawDesc = "" +
 	"\n" +
-	"\x19hookfleet/v1/access.proto\x12\fhookfleet.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1egoogle/protobuf/duration.proto\"5\n" +
+	"\x19hookfleet/v1/access.proto\x12\fhookfleet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\">\n" +
+	"\aRefusal\x123\n" +
+	"\x06reason\x18\x01 \x01(\x0e2\x1b.hookfleet.v1.RefusalReasonR\x06reason\"5\n" +
 	"\vJoinRequest\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x12\x10\n" +
-	"\x03csr\x18\x02 \x01(\fR\x03csr\"{\n" +
-	"\fJoinResponse\x12\x18\n" +
-	"\acluster\x18\x01 \x01(\tR\acluster\x12'\n" +
-	"\x0fcertificate_pem\x18\x02 \x01(\fR\x0ecertificatePem\x12(\n" +
-	"\x10trust_bundle_pem\x18\x03 \x01(\fR\x0etrustBundlePem\"\x0e\n" +
-	"\fRenewRequest\"b\n" +
+	"\x03csr\x18\x02 \x01(\fR\x03csr\"a\n" +
+	"\fJoinResponse\x12'\n" +
+	"\x0fcertificate_pem\x18\x01 \x01(\fR\x0ecertificatePem\x12(\n" +
+	"\x10trust_bundle_pem\x18\x02 \x01(\fR\x0etrustBundlePem\"\x0e\n" +
+	"\fRenewRequest\"\x9e\x01\n" +
 	"\rRenewResponse\x12'\n" +
 	"\x0fcertificate_pem\x18\x01 \x01(\fR\x0ecertificatePem\x12(\n" +
-	"\x10trust_bundle_pem\x18\x02 \x01(\fR\x0etrustBundlePem\"\xe4\x01\n" +
+	"\x10trust_bundle_pem\x18\x02 \x01(\fR\x0etrustBundlePem\x12:\n" +
+	"\vrenew_after\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\n" +
+	"renewAfter\"\xfe\x01\n" +
 	"\x16CreateJoinTokenRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12H\n" +
 	"\x06labels\x18\x02 \x03(\v20.hookfleet.v1.CreateJoinTokenRequest.LabelsEntryR\x06labels\x12+\n" +
-	"\x03ttl\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x1a9\n" +
+	"\x03ttl\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\x03ttl\x12\x18\n" +
+	"\areplace\x18\x04 \x01(\bR\areplace\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"e\n" +
 	"\x17CreateJoinTokenResponse\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x124\n" +
-	"\aexpires\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires2\x90\x01\n" +
+	"\aexpires\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"0\n" +
+	"\x14RevokeClusterRequest\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\"\x17\n" +
+	"\x15RevokeClusterResponse\"0\n" +
+	"\x14RemoveClusterRequest\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\"\x17\n" +
+	"\x15RemoveClusterResponse\"\xfa\x01\n" +
+	"\x04User\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
+	"\x04role\x18\x02 \x01(\x0e2\x12.hookfleet.v1.RoleR\x04role\x12\x14\n" +
+	"\x05token\x18\x03 \x01(\bR\x05token\x124\n" +
+	"\acreated\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\acreated\x124\n" +
+	"\aexpires\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x124\n" +
+	"\arevoked\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\arevoked\"\xab\x01\n" +
+	"\x11CreateUserRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12&\n" +
+	"\x04role\x18\x02 \x01(\x0e2\x12.hookfleet.v1.RoleR\x04role\x12\x12\n" +
+	"\x03csr\x18\x03 \x01(\fH\x00R\x03csr\x128\n" +
+	"\ttoken_ttl\x18\x04 \x01(\v2\x19.google.protobuf.DurationH\x00R\btokenTtlB\f\n" +
+	"\n" +
+	"credential\"\xa5\x01\n" +
+	"\x12CreateUserResponse\x12&\n" +
+	"\x04user\x18\x01 \x01(\v2\x12.hookfleet.v1.UserR\x04user\x12'\n" +
+	"\x0fcertificate_pem\x18\x02 \x01(\fR\x0ecertificatePem\x12(\n" +
+	"\x10trust_bundle_pem\x18\x03 \x01(\fR\x0etrustBundlePem\x12\x14\n" +
+	"\x05token\x18\x04 \x01(\tR\x05token\"'\n" +
+	"\x11RevokeUserRequest\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\x14\n" +
+	"\x12RevokeUserResponse\"\x12\n" +
+	"\x10ListUsersRequest\"=\n" +
+	"\x11ListUsersResponse\x12(\n" +
+	"\x05users\x18\x01 \x03(\v2\x12.hookfleet.v1.UserR\x05users\"Q\n" +
+	"\x13ListAuditLogRequest\x12\x1b\n" +
+	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\"n\n" +
+	"\x14ListAuditLogResponse\x12.\n" +
+	"\achanges\x18\x01 \x03(\v2\x14.hookfleet.v1.ChangeR\achanges\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x96\x01\n" +
+	"\x06Change\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
+	"\x05actor\x18\x02 \x01(\tR\x05actor\x12\x16\n" +
+	"\x06action\x18\x03 \x01(\tR\x06action\x12\x16\n" +
+	"\x06object\x18\x04 \x01(\tR\x06object\x12\x16\n" +
+	"\x06detail\x18\x05 \x01(\tR\x06detail\"f\n" +
+	"\x0fRotateCARequest\x12\x14\n" +
+	"\x05begin\x18\x01 \x01(\bR\x05begin\x12'\n" +
+	"\x0fcertificate_pem\x18\x02 \x01(\fR\x0ecertificatePem\x12\x14\n" +
+	"\x05abort\x18\x03 \x01(\bR\x05abort\"\xb4\x01\n" +
+	"\x10RotateCAResponse\x121\n" +
+	"\x05phase\x18\x01 \x01(\x0e2\x1b.hookfleet.v1.RotationPhaseR\x05phase\x12\x16\n" +
+	"\x06signer\x18\x02 \x01(\tR\x06signer\x124\n" +
+	"\aexpires\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x1f\n" +
+	"\vwaiting_for\x18\x04 \x03(\tR\n" +
+	"waitingFor*e\n" +
+	"\rRefusalReason\x12\x1e\n" +
+	"\x1aREFUSAL_REASON_UNSPECIFIED\x10\x00\x12\x18\n" +
+	"\x14REFUSAL_REASON_RENEW\x10\x01\x12\x1a\n" +
+	"\x16REFUSAL_REASON_REVOKED\x10\x02*U\n" +
+	"\x04Role\x12\x14\n" +
+	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n" +
+	"\vROLE_VIEWER\x10\x01\x12\x16\n" +
+	"\x12ROLE_POLICY_WRITER\x10\x02\x12\x0e\n" +
+	"\n" +
+	"ROLE_ADMIN\x10\x03*\x85\x01\n" +
+	"\rRotationPhase\x12\x1e\n" +
+	"\x1aROTATION_PHASE_UNSPECIFIED\x10\x00\x12\x1a\n" +
+	"\x16ROTATION_PHASE_AT_REST\x10\x01\x12\x1b\n" +
+	"\x17ROTATION_PHASE_PREPARED\x10\x02\x12\x1b\n" +
+	"\x17ROTATION_PHASE_SWITCHED\x10\x032\x90\x01\n" +
 	"\rEnrollService\x12=\n" +
 	"\x04Join\x12\x19.hookfleet.v1.JoinRequest\x1a\x1a.hookfleet.v1.JoinResponse\x12@\n" +
-	"\x05Renew\x12\x1a.hookfleet.v1.RenewRequest\x1a\x1b.hookfleet.v1.RenewResponse2o\n" +
+	"\x05Renew\x12\x1a.hookfleet.v1.RenewRequest\x1a\x1b.hookfleet.v1.RenewResponse2\xb5\x05\n" +
 	"\rAccessService\x12^\n" +
-	"\x0fCreateJoinToken\x12$.hookfleet.v1.CreateJoinTokenRequest\x1a%.hookfleet.v1.CreateJoinTokenResponseB!Z\x1fhookfleet.dev/hookfleet/pkg/apib\x06proto3"
+	"\x0fCreateJoinToken\x12$.hookfleet.v1.CreateJoinTokenRequest\x1a%.hookfleet.v1.CreateJoinTokenResponse\x12X\n" +
+	"\rRevokeCluster\x12\".hookfleet.v1.RevokeClusterRequest\x1a#.hookfleet.v1.RevokeClusterResponse\x12X\n" +
+	"\rRemoveCluster\x12\".hookfleet.v1.RemoveClusterRequest\x1a#.hookfleet.v1.RemoveClusterResponse\x12O\n" +
+	"\n" +
+	"CreateUser\x12\x1f.hookfleet.v1.CreateUserRequest\x1a .hookfleet.v1.CreateUserResponse\x12O\n" +
+	"\n" +
+	"RevokeUser\x12\x1f.hookfleet.v1.RevokeUserRequest\x1a .hookfleet.v1.RevokeUserResponse\x12L\n" +
+	"\tListUsers\x12\x1e.hookfleet.v1.ListUsersRequest\x1a\x1f.hookfleet.v1.ListUsersResponse\x12U\n" +
+	"\fListAuditLog\x12!.hookfleet.v1.ListAuditLogRequest\x1a\".hookfleet.v1.ListAuditLogResponse\x12I\n" +
+	"\bRotateCA\x12\x1d.hookfleet.v1.RotateCARequest\x1a\x1e.hookfleet.v1.RotateCAResponseB!Z\x1fhookfleet.dev/hookfleet/pkg/apib\x06proto3"
 
 var (
 	file_hookfleet_v1_access_proto_rawDescOnce sync.Once
@@ -380,33 +1573,82 @@ func file_hookfleet_v1_access_proto_rawDescGZIP() []byte {
 	return file_hookfleet_v1_access_proto_rawDescData
 }
 
-var file_hookfleet_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_hookfleet_v1_access_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_hookfleet_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_hookfleet_v1_access_proto_goTypes = []any{
-	(*JoinRequest)(nil),             // 0: hookfleet.v1.JoinRequest
-	(*JoinResponse)(nil),            // 1: hookfleet.v1.JoinResponse
-	(*RenewRequest)(nil),            // 2: hookfleet.v1.RenewRequest
-	(*RenewResponse)(nil),           // 3: hookfleet.v1.RenewResponse
-	(*CreateJoinTokenRequest)(nil),  // 4: hookfleet.v1.CreateJoinTokenRequest
-	(*CreateJoinTokenResponse)(nil), // 5: hookfleet.v1.CreateJoinTokenResponse
-	nil,                             // 6: hookfleet.v1.CreateJoinTokenRequest.LabelsEntry
-	(*durationpb.Duration)(nil),     // 7: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),   // 8: google.protobuf.Timestamp
+	(RefusalReason)(0),              // 0: hookfleet.v1.RefusalReason
+	(Role)(0),                       // 1: hookfleet.v1.Role
+	(RotationPhase)(0),              // 2: hookfleet.v1.RotationPhase
+	(*Refusal)(nil),                 // 3: hookfleet.v1.Refusal
+	(*JoinRequest)(nil),             // 4: hookfleet.v1.JoinRequest
+	(*JoinResponse)(nil),            // 5: hookfleet.v1.JoinResponse
+	(*RenewRequest)(nil),            // 6: hookfleet.v1.RenewRequest
+	(*RenewResponse)(nil),           // 7: hookfleet.v1.RenewResponse
+	(*CreateJoinTokenRequest)(nil),  // 8: hookfleet.v1.CreateJoinTokenRequest
+	(*CreateJoinTokenResponse)(nil), // 9: hookfleet.v1.CreateJoinTokenResponse
+	(*RevokeClusterRequest)(nil),    // 10: hookfleet.v1.RevokeClusterRequest
+	(*RevokeClusterResponse)(nil),   // 11: hookfleet.v1.RevokeClusterResponse
+	(*RemoveClusterRequest)(nil),    // 12: hookfleet.v1.RemoveClusterRequest
+	(*RemoveClusterResponse)(nil),   // 13: hookfleet.v1.RemoveClusterResponse
+	(*User)(nil),                    // 14: hookfleet.v1.User
+	(*CreateUserRequest)(nil),       // 15: hookfleet.v1.CreateUserRequest
+	(*CreateUserResponse)(nil),      // 16: hookfleet.v1.CreateUserResponse
+	(*RevokeUserRequest)(nil),       // 17: hookfleet.v1.RevokeUserRequest
+	(*RevokeUserResponse)(nil),      // 18: hookfleet.v1.RevokeUserResponse
+	(*ListUsersRequest)(nil),        // 19: hookfleet.v1.ListUsersRequest
+	(*ListUsersResponse)(nil),       // 20: hookfleet.v1.ListUsersResponse
+	(*ListAuditLogRequest)(nil),     // 21: hookfleet.v1.ListAuditLogRequest
+	(*ListAuditLogResponse)(nil),    // 22: hookfleet.v1.ListAuditLogResponse
+	(*Change)(nil),                  // 23: hookfleet.v1.Change
+	(*RotateCARequest)(nil),         // 24: hookfleet.v1.RotateCARequest
+	(*RotateCAResponse)(nil),        // 25: hookfleet.v1.RotateCAResponse
+	nil,                             // 26: hookfleet.v1.CreateJoinTokenRequest.LabelsEntry
+	(*durationpb.Duration)(nil),     // 27: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 28: google.protobuf.Timestamp
 }
 var file_hookfleet_v1_access_proto_depIdxs = []int32{
-	6, // 0: hookfleet.v1.CreateJoinTokenRequest.labels:type_name -> hookfleet.v1.CreateJoinTokenRequest.LabelsEntry
-	7, // 1: hookfleet.v1.CreateJoinTokenRequest.ttl:type_name -> google.protobuf.Duration
-	8, // 2: hookfleet.v1.CreateJoinTokenResponse.expires:type_name -> google.protobuf.Timestamp
-	0, // 3: hookfleet.v1.EnrollService.Join:input_type -> hookfleet.v1.JoinRequest
-	2, // 4: hookfleet.v1.EnrollService.Renew:input_type -> hookfleet.v1.RenewRequest
-	4, // 5: hookfleet.v1.AccessService.CreateJoinToken:input_type -> hookfleet.v1.CreateJoinTokenRequest
-	1, // 6: hookfleet.v1.EnrollService.Join:output_type -> hookfleet.v1.JoinResponse
-	3, // 7: hookfleet.v1.EnrollService.Renew:output_type -> hookfleet.v1.RenewResponse
-	5, // 8: hookfleet.v1.AccessService.CreateJoinToken:output_type -> hookfleet.v1.CreateJoinTokenResponse
-	6, // [6:9] is the sub-list for method output_type
-	3, // [3:6] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	0,  // 0: hookfleet.v1.Refusal.reason:type_name -> hookfleet.v1.RefusalReason
+	27, // 1: hookfleet.v1.RenewResponse.renew_after:type_name -> google.protobuf.Duration
+	26, // 2: hookfleet.v1.CreateJoinTokenRequest.labels:type_name -> hookfleet.v1.CreateJoinTokenRequest.LabelsEntry
+	27, // 3: hookfleet.v1.CreateJoinTokenRequest.ttl:type_name -> google.protobuf.Duration
+	28, // 4: hookfleet.v1.CreateJoinTokenResponse.expires:type_name -> google.protobuf.Timestamp
+	1,  // 5: hookfleet.v1.User.role:type_name -> hookfleet.v1.Role
+	28, // 6: hookfleet.v1.User.created:type_name -> google.protobuf.Timestamp
+	28, // 7: hookfleet.v1.User.expires:type_name -> google.protobuf.Timestamp
+	28, // 8: hookfleet.v1.User.revoked:type_name -> google.protobuf.Timestamp
+	1,  // 9: hookfleet.v1.CreateUserRequest.role:type_name -> hookfleet.v1.Role
+	27, // 10: hookfleet.v1.CreateUserRequest.token_ttl:type_name -> google.protobuf.Duration
+	14, // 11: hookfleet.v1.CreateUserResponse.user:type_name -> hookfleet.v1.User
+	14, // 12: hookfleet.v1.ListUsersResponse.users:type_name -> hookfleet.v1.User
+	23, // 13: hookfleet.v1.ListAuditLogResponse.changes:type_name -> hookfleet.v1.Change
+	28, // 14: hookfleet.v1.Change.time:type_name -> google.protobuf.Timestamp
+	2,  // 15: hookfleet.v1.RotateCAResponse.phase:type_name -> hookfleet.v1.RotationPhase
+	28, // 16: hookfleet.v1.RotateCAResponse.expires:type_name -> google.protobuf.Timestamp
+	4,  // 17: hookfleet.v1.EnrollService.Join:input_type -> hookfleet.v1.JoinRequest
+	6,  // 18: hookfleet.v1.EnrollService.Renew:input_type -> hookfleet.v1.RenewRequest
+	8,  // 19: hookfleet.v1.AccessService.CreateJoinToken:input_type -> hookfleet.v1.CreateJoinTokenRequest
+	10, // 20: hookfleet.v1.AccessService.RevokeCluster:input_type -> hookfleet.v1.RevokeClusterRequest
+	12, // 21: hookfleet.v1.AccessService.RemoveCluster:input_type -> hookfleet.v1.RemoveClusterRequest
+	15, // 22: hookfleet.v1.AccessService.CreateUser:input_type -> hookfleet.v1.CreateUserRequest
+	17, // 23: hookfleet.v1.AccessService.RevokeUser:input_type -> hookfleet.v1.RevokeUserRequest
+	19, // 24: hookfleet.v1.AccessService.ListUsers:input_type -> hookfleet.v1.ListUsersRequest
+	21, // 25: hookfleet.v1.AccessService.ListAuditLog:input_type -> hookfleet.v1.ListAuditLogRequest
+	24, // 26: hookfleet.v1.AccessService.RotateCA:input_type -> hookfleet.v1.RotateCARequest
+	5,  // 27: hookfleet.v1.EnrollService.Join:output_type -> hookfleet.v1.JoinResponse
+	7,  // 28: hookfleet.v1.EnrollService.Renew:output_type -> hookfleet.v1.RenewResponse
+	9,  // 29: hookfleet.v1.AccessService.CreateJoinToken:output_type -> hookfleet.v1.CreateJoinTokenResponse
+	11, // 30: hookfleet.v1.AccessService.RevokeCluster:output_type -> hookfleet.v1.RevokeClusterResponse
+	13, // 31: hookfleet.v1.AccessService.RemoveCluster:output_type -> hookfleet.v1.RemoveClusterResponse
+	16, // 32: hookfleet.v1.AccessService.CreateUser:output_type -> hookfleet.v1.CreateUserResponse
+	18, // 33: hookfleet.v1.AccessService.RevokeUser:output_type -> hookfleet.v1.RevokeUserResponse
+	20, // 34: hookfleet.v1.AccessService.ListUsers:output_type -> hookfleet.v1.ListUsersResponse
+	22, // 35: hookfleet.v1.AccessService.ListAuditLog:output_type -> hookfleet.v1.ListAuditLogResponse
+	25, // 36: hookfleet.v1.AccessService.RotateCA:output_type -> hookfleet.v1.RotateCAResponse
+	27, // [27:37] is the sub-list for method output_type
+	17, // [17:27] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_hookfleet_v1_access_proto_init() }
@@ -414,18 +1656,23 @@ func file_hookfleet_v1_access_proto_init() {
 	if File_hookfleet_v1_access_proto != nil {
 		return
 	}
+	file_hookfleet_v1_access_proto_msgTypes[12].OneofWrappers = []any{
+		(*CreateUserRequest_Csr)(nil),
+		(*CreateUserRequest_TokenTtl)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hookfleet_v1_access_proto_rawDesc), len(file_hookfleet_v1_access_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   7,
+			NumEnums:      3,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   2,
 		},
 		GoTypes:           file_hookfleet_v1_access_proto_goTypes,
 		DependencyIndexes: file_hookfleet_v1_access_proto_depIdxs,
+		EnumInfos:         file_hookfleet_v1_access_proto_enumTypes,
 		MessageInfos:      file_hookfleet_v1_access_proto_msgTypes,
 	}.Build()
 	File_hookfleet_v1_access_proto = out.File
