@@ -4,13 +4,16 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"regexp"
+	"slices"
+	"strings"
+	"unicode"
 
 	"github.com/rogpeppe/go-internal/diff"
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/manifest"
 )
 
 // The type of a policy document.
@@ -32,13 +35,12 @@ func YAML(p *api.Policy) ([]byte, error) {
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
 	encoder.CompactSeqIndent()
-	for _, document := range append([]string{head}, p.GetDocuments()...) {
-		var node yaml.Node
-		if err = yaml.Unmarshal([]byte(document), &node); err == nil {
-			restyle(&node)
-			err = encoder.Encode(&node)
-		}
-		if err != nil {
+	documents, problems := manifest.Parse(p.GetName(), []byte(strings.Join(append([]string{head}, p.GetDocuments()...), "\n")), manifest.Options{})
+	if err := problems.Err(); err != nil {
+		return nil, fmt.Errorf("printing policy: %w", err)
+	}
+	for _, document := range documents {
+		if err := encoder.Encode(yamlNode(document.Root)); err != nil {
 			return nil, fmt.Errorf("printing policy %q: %w", p.GetName(), err)
 		}
 	}
@@ -46,15 +48,40 @@ func YAML(p *api.Policy) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-var oldBoolean = regexp.MustCompile(`^(?i:y|n|yes|no|on|off)$`)
+// leadingKeys come first in a mapping, where people look for them.
+var leadingKeys = []string{"metadata", "kind", "apiVersion", "name"}
 
-func restyle(n *yaml.Node) {
-	if !oldBoolean.MatchString(n.Value) {
-		n.Style = 0
+func yamlNode(n *manifest.Node) *yaml.Node {
+	switch n.Kind {
+	case manifest.String:
+		return yamlText(n.Text)
+	case manifest.List:
+		list := &yaml.Node{Kind: yaml.SequenceNode}
+		for _, item := range n.Items {
+			list.Content = append(list.Content, yamlNode(item))
+		}
+		return list
+	case manifest.Map:
+		slices.SortStableFunc(n.Fields, func(a, b manifest.Field) int {
+			return slices.Index(leadingKeys, b.Name) - slices.Index(leadingKeys, a.Name)
+		})
+		mapping := &yaml.Node{Kind: yaml.MappingNode}
+		for _, f := range n.Fields {
+			mapping.Content = append(mapping.Content, yamlText(f.Name), yamlNode(f.Value))
+		}
+		return mapping
 	}
-	for _, child := range n.Content {
-		restyle(child)
+	return &yaml.Node{Kind: yaml.ScalarNode, Value: string(n.JSON())}
+}
+
+// yamlText quotes what a reader could take for another type, and what a terminal would act on.
+func yamlText(text string) *yaml.Node {
+	n := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text}
+	unprintable := strings.ContainsFunc(text, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) })
+	if manifest.NeedsQuotes(text) || unprintable || strings.TrimLeft(text, " \n") != text {
+		n.Style = yaml.DoubleQuotedStyle
 	}
+	return n
 }
 
 // Diff returns a unified diff of two policies' YAML, empty when they are equal. A nil policy is an empty file.

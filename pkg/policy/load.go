@@ -1,0 +1,137 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation/field"
+
+	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/manifest"
+)
+
+// LoadOptions hold what the command line says. It may complete a file, but not contradict it.
+type LoadOptions struct {
+	// Name names the one policy in the input.
+	Name string
+	// Clusters is for the policies that choose none.
+	Clusters *api.ClusterSelector
+	// Offline is for policies that are only evaluated. They need neither a name nor clusters.
+	Offline bool
+	// Note is told of the files and documents that were passed over.
+	Note func(message string)
+}
+
+// offlineName stands in for the name that an offline policy lacks.
+const offlineName = "local"
+
+// maxLoadBytes limits the files of all the policies that are read at once.
+const maxLoadBytes = 8 * MaxBytes
+
+// Load reads the policies in files, folders and standard input ("-"), and returns them validated and ordered by
+// name. Its error is manifest.Problems, with everything that is wrong; it then returns no policy.
+func Load(paths []string, stdin io.Reader, opts LoadOptions) ([]*api.Policy, error) {
+	documents, problems := manifest.Read(paths, opts.reading(stdin))
+	return assemble(strings.Join(paths, ", "), documents, problems, opts)
+}
+
+// Parse is Load for a text.
+func Parse(filename string, text []byte, opts LoadOptions) ([]*api.Policy, error) {
+	documents, problems := manifest.Parse(filename, text, opts.reading(nil))
+	return assemble(filename, documents, problems, opts)
+}
+
+func (o LoadOptions) reading(stdin io.Reader) manifest.Options {
+	return manifest.Options{Stdin: stdin, MaxFileBytes: MaxBytes, MaxBytes: maxLoadBytes, Note: o.Note}
+}
+
+func (o LoadOptions) note(message string) {
+	if o.Note != nil {
+		o.Note(message)
+	}
+}
+
+func assemble(input string, documents []*manifest.Document, problems manifest.Problems, opts LoadOptions) ([]*api.Policy, error) {
+	sources, ungrouped := group(documents, opts.note)
+	problems = append(problems, ungrouped...)
+	if input == "-" {
+		input = manifest.StdinName
+	}
+	switch {
+	case len(sources)+len(problems) == 0:
+		return nil, manifest.Problems{{File: input, Message: "found no FleetPolicy or ValidatingAdmissionPolicy"}}
+	case len(sources) > 1 && opts.Name != "":
+		message := fmt.Sprintf("found %d FleetPolicies, which name themselves; leave %q off the command line", len(sources), opts.Name)
+		return nil, append(problems, manifest.Problem{File: input, Message: message}).Err()
+	}
+
+	var policies []*api.Policy
+	incomplete, named := len(problems) > 0, map[string]*source{}
+	for _, s := range sources {
+		p, found := s.build(opts, incomplete)
+		if first := named[p.GetName()]; first != nil && p.GetName() != "" {
+			found = append(found, s.head.Problem("metadata.name", "the policy %q is also defined at %s", p.GetName(), first.head.Place()))
+		}
+		named[p.GetName()] = s
+		policies, problems = append(policies, p), append(problems, found...)
+	}
+	if err := problems.Err(); err != nil {
+		return nil, err
+	}
+	slices.SortFunc(policies, func(a, b *api.Policy) int { return cmp.Compare(a.GetName(), b.GetName()) })
+	return policies, nil
+}
+
+// build makes and validates the policy. With incomplete, some document of the input could not be used.
+func (s *source) build(opts LoadOptions, incomplete bool) (*api.Policy, manifest.Problems) {
+	if len(s.standard) > MaxDocuments {
+		return nil, manifest.Problems{s.standard[MaxDocuments].Problem("",
+			"the policy has %d standard documents and the limit is %d; split it into several policies", len(s.standard), MaxDocuments)}
+	}
+	p := &api.Policy{Spec: &api.PolicySpec{}}
+	var problems manifest.Problems
+	if s.head != nil {
+		p, problems = decodeFleetPolicy(s.head)
+	}
+	explained := explainedFields{}
+	explained.add("", problems)
+
+	slices.SortStableFunc(s.standard, compareStandard)
+	for i, d := range s.standard {
+		found := cleanStandard(d)
+		explained.add(fmt.Sprintf("documents[%d].", i), found)
+		p.Documents, problems = append(p.Documents, string(d.Root.JSON())), append(problems, found...)
+	}
+	problems = append(problems, s.complete(p, opts)...)
+
+	for _, err := range Validate(p) {
+		// What seems to be absent may be in the part that could not be read.
+		absent := err.Type == field.ErrorTypeNotFound || err.Type == field.ErrorTypeRequired && s.head == nil
+		if !explained.covers(err) && (!incomplete || !absent) {
+			problems = append(problems, s.locate(err))
+		}
+	}
+	return p, problems
+}
+
+// complete fills in the name and the clusters from the command line.
+func (s *source) complete(p *api.Policy, opts LoadOptions) manifest.Problems {
+	var problems manifest.Problems
+	if p.Name = cmp.Or(p.Name, opts.Name); opts.Name != "" && p.Name != opts.Name {
+		problems = append(problems, s.head.Problem("metadata.name",
+			"the file names the policy %q and the command line %q; leave one out", p.Name, opts.Name))
+	}
+	p.Spec.Clusters = cmp.Or(p.Spec.Clusters, opts.Clusters)
+	if inFile, given := FormatSelector(p.Spec.Clusters), FormatSelector(opts.Clusters); opts.Clusters != nil && inFile != given {
+		problems = append(problems, s.head.Problem("spec.clusters",
+			"the file chooses the clusters %q and the command line %q; leave one out", inFile, given))
+	}
+	if opts.Offline {
+		p.Name = cmp.Or(p.Name, offlineName)
+		p.Spec.Clusters = cmp.Or(p.Spec.Clusters, &api.ClusterSelector{All: true})
+	}
+	return problems
+}
