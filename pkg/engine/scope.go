@@ -1,0 +1,58 @@
+package engine
+
+import (
+	registrationv1 "k8s.io/api/admissionregistration/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Hooks is a set of the classes of rule. Each class has its own webhooks, so that a request that reaches two is
+// not judged twice.
+type Hooks uint8
+
+const (
+	// HookClosed holds the rules that deny, also when they cannot be evaluated.
+	HookClosed Hooks = 1 << iota
+	// HookOpen holds the rules that warn, audit or ignore errors, and those of shadow revisions.
+	HookOpen
+	// HookProtect holds the protect rules that deny.
+	HookProtect
+
+	// AllHooks holds every rule.
+	AllHooks = HookClosed | HookOpen | HookProtect
+)
+
+// Scope is a set of requests that the API server must send to the webhook for one rule. Sending more is harmless,
+// except to HookProtect. Callers must not change what it points to.
+type Scope struct {
+	Policy, Rule string
+	Hook         Hooks
+	Rules        []registrationv1.RuleWithOperations
+	// A nil selector chooses everything.
+	NamespaceSelector, ObjectSelector *metav1.LabelSelector
+	// Condition is a CEL match condition that never errs, or "".
+	Condition string
+	// ConvertTo is set when the rule also judges requests made in other API versions, converted to this one. The
+	// API server converts once for a webhook, so each ConvertTo needs a webhook of its own, with the match policy
+	// Equivalent and Condition. All other scopes are matched Exact.
+	ConvertTo string
+}
+
+// Scopes returns what the registration must send for the set's rules.
+func (s *Set) Scopes() []Scope {
+	var all []Scope
+	for i := range s.rules {
+		r := &s.rules[i]
+		scopes := []Scope{{Rules: r.check.resources()}}
+		if c, ok := r.check.(narrowedCheck); ok {
+			scopes = c.scopes(r.rule, &s.options)
+		}
+		for _, scope := range scopes {
+			scope.Policy, scope.Rule, scope.Hook = r.policy, r.name, r.hook
+			all = append(all, scope)
+		}
+	}
+	return all
+}
+
+// Scopes returns the scopes of a set that holds only this policy.
+func (p *Policy) Scopes() []Scope { return NewSet([]Member{{Policy: p}}, Options{}).Scopes() }
