@@ -5,12 +5,14 @@ import (
 	"strings"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/tlspolicy"
 )
 
 var minorVersion = regexp.MustCompile(`^[vV]?(1\.\d+)$`)
 
 // normalize corrects the spellings that can mean only one thing. Validate accepts the right ones alone.
 func normalize(spec *api.PolicySpec) {
+	tlspolicy.Normalize(spec.GetTls())
 	normalizeOperators(spec.GetClusters().GetMatchExpressions())
 	for _, wave := range spec.GetRollout().GetWaves() {
 		normalizeOperators(wave.GetClusters().GetMatchExpressions())

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/tlspolicy"
 )
 
 // Validate reports everything that is wrong with a policy. It is the one validator of hubctl and the hub.
@@ -23,6 +24,7 @@ func Validate(p *api.Policy) field.ErrorList {
 	errs := validateName(p.GetName(), field.NewPath("metadata", "name"))
 	errs = append(errs, validateSelector(p.GetSpec().GetClusters(), spec.Child("clusters"))...)
 	errs = append(errs, validateRollout(p.GetSpec().GetRollout(), spec.Child("rollout"))...)
+	errs = append(errs, tlspolicy.Validate(p.GetSpec().GetTls(), spec.Child("tls"))...)
 	for i, exception := range p.GetSpec().GetExceptions() {
 		if exception.GetClusters() != nil {
 			errs = append(errs, validateSelector(exception.GetClusters(), spec.Child("exceptions").Index(i).Child("clusters"))...)
