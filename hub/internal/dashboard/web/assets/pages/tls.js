@@ -1,0 +1,61 @@
+// What each cluster's webhook serves, and what handshakes showed of its other webhooks.
+import { api } from "../api.js";
+import { h } from "../dom.js";
+import { count, sentence } from "../format.js";
+import { activeFilters, pager, toolbar } from "../parts/controls.js";
+import { card, empty, lines, notice, pageHeader, prose, table } from "../parts/layout.js";
+import { clientAuthMode, minimumVersion, tlsSettingsTable } from "../parts/tls-settings.js";
+import { badge, chips, clusterLink, expiry, when } from "../parts/values.js";
+import { hrefWith } from "../route.js";
+
+/** @type {import("../pages.js").Page} */
+export async function tlsPage({ query: { cluster, page } }) {
+  const list = await api.tlsReports({ cluster, pageToken: page, pageSize: 50 });
+  const columns = ["Cluster", "Policy.wide", "Minimum", "Client certificates", "Certificate expires", "Other webhooks"];
+  return [
+    pageHeader("TLS", "What each cluster's webhook serves, and how its other webhooks compare with the policy."),
+    toolbar(activeFilters("cluster")),
+    h("section.card", {}, list.clusters.length > 0
+      ? [table(columns, list.clusters.map(row)), (page || list.nextPageToken) && pager("", list.nextPageToken)]
+      : empty("clusters", "No cluster has joined yet", "Each reports its TLS settings once it has.")),
+    cluster && list.clusters.map(({ status, report }) => [status && card("Effective TLS", "", tlsSettingsTable(status.effective)), webhooksCard(report)]),
+  ];
+}
+
+/** @param {API.ClusterTLS} entry */
+function row({ cluster, status, report }) {
+  const settings = status?.effective?.settings;
+  const others = h("a", { href: hrefWith({ cluster }) }, badge(webhooksOutcome(report)));
+  if (!status) return [clusterLink(cluster), badge({ label: "Not reported", tone: "idle" }), "", "", "", others];
+  const standing = status.blockedReason
+    ? lines(badge({ label: "Blocked", tone: "warn" }), [h("p", {}, sentence(status.blockedReason)), h("p", {}, prose(sentence(status.remedy)))])
+    : badge({ label: "In force", tone: "good" });
+  return [clusterLink(cluster), standing, minimumVersion(settings), clientAuthMode(settings), expiry(status.certificateExpires), others];
+}
+
+/** @param {API.TLSReport | undefined} report @returns {import("../states.js").Look} */
+function webhooksOutcome(report) {
+  if (!report) return { label: "Not scanned", tone: "idle" };
+  const failing = report.webhooks.filter(({ problems }) => problems.length > 0).length;
+  if (failing) return { label: `${failing} of ${report.webhooks.length} with problems`, tone: "bad" };
+  if (report.incomplete || report.webhooks.some(({ notScanned }) => notScanned)) return { label: "Partly scanned", tone: "warn" };
+  return { label: `${count(report.webhooks.length, "webhook")}, no problem`, tone: "good" };
+}
+
+/** @param {API.TLSReport | undefined} report */
+function webhooksCard(report) {
+  if (!report) return card("Other webhooks", "", empty("lock", "Not scanned", "Set `tls.scan.enabled: true` in a policy to examine them."));
+  return card("Other webhooks", h("span", {}, "Scanned ", when(report.scanned)),
+    report.incomplete && h("div.body", {}, notice("warn", "The list is not complete", sentence(report.incomplete))),
+    table(["Webhook", "Lowest version", "Certificate expires", "Result.wide"], report.webhooks.map(webhookRow)));
+}
+
+/** @param {API.WebhookTLS} webhook */
+const webhookRow = ({ kind, name, target, lowestVersion, certificateExpires, problems, weakSuites, notScanned }) => [
+  lines(h("b", {}, name), `${kind} · ${target}`),
+  lowestVersion,
+  expiry(certificateExpires),
+  notScanned ? lines(badge({ label: "Not scanned", tone: "idle" }), sentence(notScanned))
+    : problems.length > 0 ? lines(problems.map((problem) => h("p.toned.bad", {}, sentence(problem))), chips(weakSuites))
+    : badge({ label: "No problem", tone: "good" }),
+];
