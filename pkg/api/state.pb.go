@@ -35,8 +35,6 @@ type SavedState struct {
 	BreakGlass  *BreakGlass   `protobuf:"bytes,6,opt,name=break_glass,json=breakGlass,proto3" json:"break_glass,omitempty"`
 	// The TLS settings in force, with any client CA read into caBundle.
 	Tls *EffectiveTLS `protobuf:"bytes,7,opt,name=tls,proto3" json:"tls,omitempty"`
-	// Wanted settings that probes have not yet shown the API server to meet.
-	TlsCandidate *EffectiveTLS `protobuf:"bytes,8,opt,name=tls_candidate,json=tlsCandidate,proto3" json:"tls_candidate,omitempty"`
 	// The user names of the agent's roles, so that the webhook and its registration allow the same callers.
 	AgentUsers    []string `protobuf:"bytes,9,rep,name=agent_users,json=agentUsers,proto3" json:"agent_users,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -118,13 +116,6 @@ func (x *SavedState) GetBreakGlass() *BreakGlass {
 func (x *SavedState) GetTls() *EffectiveTLS {
 	if x != nil {
 		return x.Tls
-	}
-	return nil
-}
-
-func (x *SavedState) GetTlsCandidate() *EffectiveTLS {
-	if x != nil {
-		return x.TlsCandidate
 	}
 	return nil
 }
@@ -233,8 +224,8 @@ type ProbeAnswer struct {
 	Nonce  string                 `protobuf:"bytes,1,opt,name=nonce,proto3" json:"nonce,omitempty"`
 	Digest string                 `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
 	Pod    string                 `protobuf:"bytes,3,opt,name=pod,proto3" json:"pod,omitempty"`
-	// Why this request's handshake would fail under the candidate TLS settings, or empty.
-	TlsProblem    string `protobuf:"bytes,4,opt,name=tls_problem,json=tlsProblem,proto3" json:"tls_problem,omitempty"`
+	// What the API server offered on the probe's connection, by which sync judges TLS settings before saving them.
+	Handshake     *Handshake `protobuf:"bytes,4,opt,name=handshake,proto3" json:"handshake,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -290,18 +281,18 @@ func (x *ProbeAnswer) GetPod() string {
 	return ""
 }
 
-func (x *ProbeAnswer) GetTlsProblem() string {
+func (x *ProbeAnswer) GetHandshake() *Handshake {
 	if x != nil {
-		return x.TlsProblem
+		return x.Handshake
 	}
-	return ""
+	return nil
 }
 
 var File_hookfleet_v1_state_proto protoreflect.FileDescriptor
 
 const file_hookfleet_v1_state_proto_rawDesc = "" +
 	"\n" +
-	"\x18hookfleet/v1/state.proto\x12\fhookfleet.v1\x1a\x1ahookfleet/v1/desired.proto\x1a\x19hookfleet/v1/report.proto\x1a\x16hookfleet/v1/tls.proto\"\xb2\x03\n" +
+	"\x18hookfleet/v1/state.proto\x12\fhookfleet.v1\x1a\x1ahookfleet/v1/desired.proto\x1a\x19hookfleet/v1/report.proto\x1a\x16hookfleet/v1/tls.proto\"\xf1\x02\n" +
 	"\n" +
 	"SavedState\x12%\n" +
 	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12\x16\n" +
@@ -313,8 +304,7 @@ const file_hookfleet_v1_state_proto_rawDesc = "" +
 	"rejections\x129\n" +
 	"\vbreak_glass\x18\x06 \x01(\v2\x18.hookfleet.v1.BreakGlassR\n" +
 	"breakGlass\x12,\n" +
-	"\x03tls\x18\a \x01(\v2\x1a.hookfleet.v1.EffectiveTLSR\x03tls\x12?\n" +
-	"\rtls_candidate\x18\b \x01(\v2\x1a.hookfleet.v1.EffectiveTLSR\ftlsCandidate\x12\x1f\n" +
+	"\x03tls\x18\a \x01(\v2\x1a.hookfleet.v1.EffectiveTLSR\x03tls\x12\x1f\n" +
 	"\vagent_users\x18\t \x03(\tR\n" +
 	"agentUsers\"\xcc\x01\n" +
 	"\tPodReport\x12\x16\n" +
@@ -324,13 +314,12 @@ const file_hookfleet_v1_state_proto_rawDesc = "" +
 	"\bactivity\x18\x04 \x01(\v2\x16.hookfleet.v1.ActivityR\bactivity\x12\x1f\n" +
 	"\vlast_record\x18\x05 \x01(\x04R\n" +
 	"lastRecord\x12 \n" +
-	"\vcertificate\x18\x06 \x01(\tR\vcertificate\"n\n" +
+	"\vcertificate\x18\x06 \x01(\tR\vcertificate\"\x84\x01\n" +
 	"\vProbeAnswer\x12\x14\n" +
 	"\x05nonce\x18\x01 \x01(\tR\x05nonce\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\x12\x10\n" +
-	"\x03pod\x18\x03 \x01(\tR\x03pod\x12\x1f\n" +
-	"\vtls_problem\x18\x04 \x01(\tR\n" +
-	"tlsProblemB!Z\x1fhookfleet.dev/hookfleet/pkg/apib\x06proto3"
+	"\x03pod\x18\x03 \x01(\tR\x03pod\x125\n" +
+	"\thandshake\x18\x04 \x01(\v2\x17.hookfleet.v1.HandshakeR\thandshakeB!Z\x1fhookfleet.dev/hookfleet/pkg/apib\x06proto3"
 
 var (
 	file_hookfleet_v1_state_proto_rawDescOnce sync.Once
@@ -354,14 +343,15 @@ var file_hookfleet_v1_state_proto_goTypes = []any{
 	(*BreakGlass)(nil),   // 5: hookfleet.v1.BreakGlass
 	(*EffectiveTLS)(nil), // 6: hookfleet.v1.EffectiveTLS
 	(*Activity)(nil),     // 7: hookfleet.v1.Activity
+	(*Handshake)(nil),    // 8: hookfleet.v1.Handshake
 }
 var file_hookfleet_v1_state_proto_depIdxs = []int32{
 	3, // 0: hookfleet.v1.SavedState.assignments:type_name -> hookfleet.v1.Assignment
 	4, // 1: hookfleet.v1.SavedState.rejections:type_name -> hookfleet.v1.Rejection
 	5, // 2: hookfleet.v1.SavedState.break_glass:type_name -> hookfleet.v1.BreakGlass
 	6, // 3: hookfleet.v1.SavedState.tls:type_name -> hookfleet.v1.EffectiveTLS
-	6, // 4: hookfleet.v1.SavedState.tls_candidate:type_name -> hookfleet.v1.EffectiveTLS
-	7, // 5: hookfleet.v1.PodReport.activity:type_name -> hookfleet.v1.Activity
+	7, // 4: hookfleet.v1.PodReport.activity:type_name -> hookfleet.v1.Activity
+	8, // 5: hookfleet.v1.ProbeAnswer.handshake:type_name -> hookfleet.v1.Handshake
 	6, // [6:6] is the sub-list for method output_type
 	6, // [6:6] is the sub-list for method input_type
 	6, // [6:6] is the sub-list for extension type_name
