@@ -5,6 +5,7 @@ package tlspolicy
 
 import (
 	"crypto/tls"
+	"flag"
 	"fmt"
 	"slices"
 
@@ -34,6 +35,13 @@ func (f *Flags) AddFlags(flags *pflag.FlagSet) {
 		"lowest TLS version, whatever a policy says: VersionTLS12 or VersionTLS13 (default VersionTLS12)")
 	flags.StringSliceVar(&f.CipherSuites, "tls-cipher-suites", f.CipherSuites,
 		"the only TLS 1.2 cipher suites to use, named as for kube-apiserver (default the AEAD suites with forward secrecy)")
+}
+
+// AddGoFlags is AddFlags for a program that uses the standard library's flag package.
+func (f *Flags) AddGoFlags(flags *flag.FlagSet) {
+	own := pflag.NewFlagSet("tls", pflag.ContinueOnError)
+	f.AddFlags(own)
+	own.CopyToGoFlagSet(flags)
 }
 
 // Validate reports a flag that is unknown, insecure or unusable.

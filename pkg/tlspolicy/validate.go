@@ -32,12 +32,7 @@ func Validate(settings *api.TLS, path *field.Path) field.ErrorList {
 	if settings == nil {
 		return nil
 	}
-	errs := slices.Concat(
-		validateVersion(settings, path.Child("minVersion")),
-		validateSuites(settings, path.Child("cipherSuites")),
-		validateCurves(settings.CurvePreferences, path.Child("curvePreferences")),
-		validateCertificate(settings.Certificate, path.Child("certificate")),
-	)
+	errs := append(validateTransport(settings, path), validateCertificate(settings.Certificate, path.Child("certificate"))...)
 	if len(errs) == 0 {
 		errs = validateTLS12Works(settings, path)
 	}
@@ -46,6 +41,14 @@ func Validate(settings *api.TLS, path *field.Path) field.ErrorList {
 		errs = append(errs, field.Required(path.Child("scan", "enabled"), "includeURLs does nothing unless enabled is true"))
 	}
 	return errs
+}
+
+func validateTransport(settings *api.TLS, path *field.Path) field.ErrorList {
+	return slices.Concat(
+		validateVersion(settings, path.Child("minVersion")),
+		validateSuites(settings, path.Child("cipherSuites")),
+		validateCurves(settings.CurvePreferences, path.Child("curvePreferences")),
+	)
 }
 
 func validateVersion(settings *api.TLS, path *field.Path) field.ErrorList {
@@ -189,7 +192,7 @@ func parseBundle(text string) (*x509.CertPool, error) {
 		}
 		certificate, err := x509.ParseCertificate(block.Bytes)
 		if err != nil {
-			return nil, fmt.Errorf("certificate %d: %w", count, err)
+			return nil, fmt.Errorf("holds an unreadable certificate, number %d: %w", count, err)
 		}
 		pool.AddCert(certificate)
 	}
