@@ -26,7 +26,7 @@ type ActivityHead struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The number of the newest denial record.
 	Sequence uint64 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	// Random IDs of the latest writes, by which a replica learns the outcome of a write that got no answer.
+	// The random ID of each replica's latest write, by which it learns the outcome of one that got no answer.
 	Writes        []uint64 `protobuf:"fixed64,2,rep,packed,name=writes,proto3" json:"writes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -196,6 +196,8 @@ type DenialChunk struct {
 	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
 	FirstSequence uint64                 `protobuf:"varint,2,opt,name=first_sequence,json=firstSequence,proto3" json:"first_sequence,omitempty"`
 	Denials       []*Denial              `protobuf:"bytes,3,rep,name=denials,proto3" json:"denials,omitempty"`
+	// When the hub received them, in Unix seconds.
+	Received      int64 `protobuf:"varint,4,opt,name=received,proto3" json:"received,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -249,6 +251,13 @@ func (x *DenialChunk) GetDenials() []*Denial {
 		return x.Denials
 	}
 	return nil
+}
+
+func (x *DenialChunk) GetReceived() int64 {
+	if x != nil {
+		return x.Received
+	}
+	return 0
 }
 
 // Stored by the hub: the minutes of one hour in which something was counted.
@@ -377,11 +386,12 @@ const file_hookfleet_v1_findings_proto_rawDesc = "" +
 	"\x0eActivityCounts\x12\x16\n" +
 	"\x06denied\x18\x01 \x01(\x04R\x06denied\x12\x16\n" +
 	"\x06warned\x18\x02 \x01(\x04R\x06warned\x12\x18\n" +
-	"\aaudited\x18\x03 \x01(\x04R\aaudited\"~\n" +
+	"\aaudited\x18\x03 \x01(\x04R\aaudited\"\x9a\x01\n" +
 	"\vDenialChunk\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12%\n" +
 	"\x0efirst_sequence\x18\x02 \x01(\x04R\rfirstSequence\x12.\n" +
-	"\adenials\x18\x03 \x03(\v2\x14.hookfleet.v1.DenialR\adenials\"B\n" +
+	"\adenials\x18\x03 \x03(\v2\x14.hookfleet.v1.DenialR\adenials\x12\x1a\n" +
+	"\breceived\x18\x04 \x01(\x03R\breceived\"B\n" +
 	"\n" +
 	"DenialHour\x124\n" +
 	"\aminutes\x18\x01 \x03(\v2\x1a.hookfleet.v1.DenialPeriodR\aminutes\"X\n" +
