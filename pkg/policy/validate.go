@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/engine"
 	"hookfleet.dev/hookfleet/pkg/tlspolicy"
 )
 
@@ -29,6 +30,21 @@ func Validate(p *api.Policy) field.ErrorList {
 		if exception.GetClusters() != nil {
 			errs = append(errs, validateSelector(exception.GetClusters(), spec.Child("exceptions").Index(i).Child("clusters"))...)
 		}
+	}
+	errs = append(errs, validateGuardRailNames(p.GetSpec().GetGuardRails(), spec.Child("guardRails"))...)
+	_, compileErrs := engine.Compile(p)
+	return append(errs, compileErrs...)
+}
+
+func validateGuardRailNames(rails []*api.GuardRail, path *field.Path) field.ErrorList {
+	var errs field.ErrorList
+	seen := map[string]bool{}
+	for i, rail := range rails {
+		at := path.Index(i).Child("name")
+		if errs = append(errs, validateName(rail.GetName(), at)...); seen[rail.GetName()] && rail.GetName() != "" {
+			errs = append(errs, field.Duplicate(at, rail.GetName()))
+		}
+		seen[rail.GetName()] = true
 	}
 	return errs
 }
@@ -49,7 +65,7 @@ func validateSize(p *api.Policy, spec *field.Path) field.ErrorList {
 
 func validateName(name string, path *field.Path) field.ErrorList {
 	if name == "" {
-		return field.ErrorList{field.Required(path, "name the policy")}
+		return field.ErrorList{field.Required(path, "give a name, which denials will show")}
 	}
 	if len(name) > validation.DNS1123LabelMaxLength || len(validation.IsDNS1123Subdomain(name)) > 0 {
 		return field.ErrorList{field.Invalid(path, name, "use up to 63 lower-case letters, digits, '-' and '.', with a letter or digit at each end")}
