@@ -684,7 +684,9 @@ type ViolationReport struct {
 	Groups     []*ViolationGroup `protobuf:"bytes,4,rep,name=groups,proto3" json:"groups,omitempty"`
 	Gaps       []*ScanGap        `protobuf:"bytes,5,rep,name=gaps,proto3" json:"gaps,omitempty"`
 	// Groups were cut to fit the size limit.
-	Truncated     bool `protobuf:"varint,6,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	Truncated bool `protobuf:"varint,6,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	// In a plan: how many of violations are new, also when groups were cut.
+	NewViolations uint64 `protobuf:"varint,7,opt,name=new_violations,json=newViolations,proto3" json:"new_violations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -759,6 +761,13 @@ func (x *ViolationReport) GetTruncated() bool {
 		return x.Truncated
 	}
 	return false
+}
+
+func (x *ViolationReport) GetNewViolations() uint64 {
+	if x != nil {
+		return x.NewViolations
+	}
+	return 0
 }
 
 // The objects in one namespace that violate one rule.
@@ -1132,7 +1141,7 @@ const file_hookfleet_v1_report_proto_rawDesc = "" +
 	"\x04name\x18\r \x01(\tR\x04name\x12\x18\n" +
 	"\amessage\x18\x0e \x01(\tR\amessage\x12\x17\n" +
 	"\adry_run\x18\x0f \x01(\bR\x06dryRun\x12\x14\n" +
-	"\x05error\x18\x10 \x01(\bR\x05error\"\x80\x02\n" +
+	"\x05error\x18\x10 \x01(\bR\x05error\"\xa7\x02\n" +
 	"\x0fViolationReport\x124\n" +
 	"\ascanned\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\ascanned\x12\x18\n" +
 	"\aobjects\x18\x02 \x01(\x04R\aobjects\x12\x1e\n" +
@@ -1141,7 +1150,8 @@ const file_hookfleet_v1_report_proto_rawDesc = "" +
 	"violations\x124\n" +
 	"\x06groups\x18\x04 \x03(\v2\x1c.hookfleet.v1.ViolationGroupR\x06groups\x12)\n" +
 	"\x04gaps\x18\x05 \x03(\v2\x15.hookfleet.v1.ScanGapR\x04gaps\x12\x1c\n" +
-	"\ttruncated\x18\x06 \x01(\bR\ttruncated\"\xe1\x01\n" +
+	"\ttruncated\x18\x06 \x01(\bR\ttruncated\x12%\n" +
+	"\x0enew_violations\x18\a \x01(\x04R\rnewViolations\"\xe1\x01\n" +
 	"\x0eViolationGroup\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x12\n" +
 	"\x04rule\x18\x02 \x01(\tR\x04rule\x12\x16\n" +

@@ -288,6 +288,61 @@ func (x *ProbeAnswer) GetHandshake() *Handshake {
 	return nil
 }
 
+// Where a new sync leader goes on with reporting activity.
+type ActivityCursor struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For each serve process, the totals that the hub has been sent.
+	Sent []*PodReport `protobuf:"bytes,1,rep,name=sent,proto3" json:"sent,omitempty"`
+	// They were too many to save.
+	Incomplete    bool `protobuf:"varint,2,opt,name=incomplete,proto3" json:"incomplete,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ActivityCursor) Reset() {
+	*x = ActivityCursor{}
+	mi := &file_hookfleet_v1_state_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ActivityCursor) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ActivityCursor) ProtoMessage() {}
+
+func (x *ActivityCursor) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_state_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ActivityCursor.ProtoReflect.Descriptor instead.
+func (*ActivityCursor) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_state_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ActivityCursor) GetSent() []*PodReport {
+	if x != nil {
+		return x.Sent
+	}
+	return nil
+}
+
+func (x *ActivityCursor) GetIncomplete() bool {
+	if x != nil {
+		return x.Incomplete
+	}
+	return false
+}
+
 var File_hookfleet_v1_state_proto protoreflect.FileDescriptor
 
 const file_hookfleet_v1_state_proto_rawDesc = "" +
@@ -319,7 +374,12 @@ const file_hookfleet_v1_state_proto_rawDesc = "" +
 	"\x05nonce\x18\x01 \x01(\tR\x05nonce\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\x12\x10\n" +
 	"\x03pod\x18\x03 \x01(\tR\x03pod\x125\n" +
-	"\thandshake\x18\x04 \x01(\v2\x17.hookfleet.v1.HandshakeR\thandshakeB!Z\x1fhookfleet.dev/hookfleet/pkg/apib\x06proto3"
+	"\thandshake\x18\x04 \x01(\v2\x17.hookfleet.v1.HandshakeR\thandshake\"]\n" +
+	"\x0eActivityCursor\x12+\n" +
+	"\x04sent\x18\x01 \x03(\v2\x17.hookfleet.v1.PodReportR\x04sent\x12\x1e\n" +
+	"\n" +
+	"incomplete\x18\x02 \x01(\bR\n" +
+	"incompleteB!Z\x1fhookfleet.dev/hookfleet/pkg/apib\x06proto3"
 
 var (
 	file_hookfleet_v1_state_proto_rawDescOnce sync.Once
@@ -333,30 +393,32 @@ func file_hookfleet_v1_state_proto_rawDescGZIP() []byte {
 	return file_hookfleet_v1_state_proto_rawDescData
 }
 
-var file_hookfleet_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_hookfleet_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_hookfleet_v1_state_proto_goTypes = []any{
-	(*SavedState)(nil),   // 0: hookfleet.v1.SavedState
-	(*PodReport)(nil),    // 1: hookfleet.v1.PodReport
-	(*ProbeAnswer)(nil),  // 2: hookfleet.v1.ProbeAnswer
-	(*Assignment)(nil),   // 3: hookfleet.v1.Assignment
-	(*Rejection)(nil),    // 4: hookfleet.v1.Rejection
-	(*BreakGlass)(nil),   // 5: hookfleet.v1.BreakGlass
-	(*EffectiveTLS)(nil), // 6: hookfleet.v1.EffectiveTLS
-	(*Activity)(nil),     // 7: hookfleet.v1.Activity
-	(*Handshake)(nil),    // 8: hookfleet.v1.Handshake
+	(*SavedState)(nil),     // 0: hookfleet.v1.SavedState
+	(*PodReport)(nil),      // 1: hookfleet.v1.PodReport
+	(*ProbeAnswer)(nil),    // 2: hookfleet.v1.ProbeAnswer
+	(*ActivityCursor)(nil), // 3: hookfleet.v1.ActivityCursor
+	(*Assignment)(nil),     // 4: hookfleet.v1.Assignment
+	(*Rejection)(nil),      // 5: hookfleet.v1.Rejection
+	(*BreakGlass)(nil),     // 6: hookfleet.v1.BreakGlass
+	(*EffectiveTLS)(nil),   // 7: hookfleet.v1.EffectiveTLS
+	(*Activity)(nil),       // 8: hookfleet.v1.Activity
+	(*Handshake)(nil),      // 9: hookfleet.v1.Handshake
 }
 var file_hookfleet_v1_state_proto_depIdxs = []int32{
-	3, // 0: hookfleet.v1.SavedState.assignments:type_name -> hookfleet.v1.Assignment
-	4, // 1: hookfleet.v1.SavedState.rejections:type_name -> hookfleet.v1.Rejection
-	5, // 2: hookfleet.v1.SavedState.break_glass:type_name -> hookfleet.v1.BreakGlass
-	6, // 3: hookfleet.v1.SavedState.tls:type_name -> hookfleet.v1.EffectiveTLS
-	7, // 4: hookfleet.v1.PodReport.activity:type_name -> hookfleet.v1.Activity
-	8, // 5: hookfleet.v1.ProbeAnswer.handshake:type_name -> hookfleet.v1.Handshake
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	4, // 0: hookfleet.v1.SavedState.assignments:type_name -> hookfleet.v1.Assignment
+	5, // 1: hookfleet.v1.SavedState.rejections:type_name -> hookfleet.v1.Rejection
+	6, // 2: hookfleet.v1.SavedState.break_glass:type_name -> hookfleet.v1.BreakGlass
+	7, // 3: hookfleet.v1.SavedState.tls:type_name -> hookfleet.v1.EffectiveTLS
+	8, // 4: hookfleet.v1.PodReport.activity:type_name -> hookfleet.v1.Activity
+	9, // 5: hookfleet.v1.ProbeAnswer.handshake:type_name -> hookfleet.v1.Handshake
+	1, // 6: hookfleet.v1.ActivityCursor.sent:type_name -> hookfleet.v1.PodReport
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_hookfleet_v1_state_proto_init() }
@@ -373,7 +435,7 @@ func file_hookfleet_v1_state_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hookfleet_v1_state_proto_rawDesc), len(file_hookfleet_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   3,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
