@@ -70,6 +70,13 @@ func Objects(ctx context.Context, policies []*api.Policy, paths []string, stdin 
 	if err != nil {
 		return nil, err
 	}
+	var compiled []*engine.Policy
+	for _, member := range members {
+		compiled = append(compiled, member.Policy)
+	}
+	for _, note := range (floor.Floor{AgentNamespace: names.DefaultNamespace}).Notes(compiled...) {
+		opts.note("%s", note)
+	}
 	return judgeAll(ctx, newSet(members, namespacesOf(inputs), opts), inputs, opts)
 }
 

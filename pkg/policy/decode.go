@@ -16,7 +16,7 @@ import (
 )
 
 // envelope is a FleetPolicy document around its spec. All of Kubernetes' metadata is accepted, since Helm and
-// Kustomize add labels and namespaces to whatever they render; only the name has a meaning.
+// Kustomize add labels and namespaces to whatever they render; only name and resourceVersion mean anything.
 type envelope struct {
 	metav1.TypeMeta `json:",inline"`
 	Metadata        metav1.ObjectMeta `json:"metadata"`

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strconv"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -34,6 +35,11 @@ const maxLoadBytes = 8 * MaxBytes
 // Load reads the policies in files, folders and standard input ("-"), and returns them validated and ordered by
 // name. Its error is manifest.Problems, with everything that is wrong; it then returns no policy.
 func Load(paths []string, stdin io.Reader, opts LoadOptions) ([]*api.Policy, error) {
+	return policiesOf(LoadChanges(paths, stdin, opts))
+}
+
+// LoadChanges is Load that also returns the revision that each file was printed from, if it says.
+func LoadChanges(paths []string, stdin io.Reader, opts LoadOptions) ([]*api.PolicyChange, error) {
 	documents, problems := manifest.Read(paths, opts.reading(stdin))
 	return assemble(strings.Join(paths, ", "), documents, problems, opts)
 }
@@ -41,7 +47,15 @@ func Load(paths []string, stdin io.Reader, opts LoadOptions) ([]*api.Policy, err
 // Parse is Load for a text.
 func Parse(filename string, text []byte, opts LoadOptions) ([]*api.Policy, error) {
 	documents, problems := manifest.Parse(filename, text, opts.reading(nil))
-	return assemble(filename, documents, problems, opts)
+	return policiesOf(assemble(filename, documents, problems, opts))
+}
+
+func policiesOf(changes []*api.PolicyChange, err error) ([]*api.Policy, error) {
+	var policies []*api.Policy
+	for _, change := range changes {
+		policies = append(policies, change.GetPolicy())
+	}
+	return policies, err
 }
 
 func (o LoadOptions) reading(stdin io.Reader) manifest.Options {
@@ -54,7 +68,7 @@ func (o LoadOptions) note(message string) {
 	}
 }
 
-func assemble(input string, documents []*manifest.Document, problems manifest.Problems, opts LoadOptions) ([]*api.Policy, error) {
+func assemble(input string, documents []*manifest.Document, problems manifest.Problems, opts LoadOptions) ([]*api.PolicyChange, error) {
 	sources, ungrouped := group(documents, opts.note)
 	problems = append(problems, ungrouped...)
 	if input == "-" {
@@ -68,7 +82,7 @@ func assemble(input string, documents []*manifest.Document, problems manifest.Pr
 		return nil, append(problems, manifest.Problem{File: input, Message: message}).Err()
 	}
 
-	var policies []*api.Policy
+	var changes []*api.PolicyChange
 	incomplete, named := len(problems) > 0, map[string]*source{}
 	for _, s := range sources {
 		p, found := s.build(opts, incomplete)
@@ -76,13 +90,26 @@ func assemble(input string, documents []*manifest.Document, problems manifest.Pr
 			found = append(found, s.head.Problem("metadata.name", "the policy %q is also defined at %s", p.GetName(), first.head.Place()))
 		}
 		named[p.GetName()] = s
-		policies, problems = append(policies, p), append(problems, found...)
+		changes = append(changes, &api.PolicyChange{Policy: p, BaseRevisionId: s.baseRevision()})
+		problems = append(problems, found...)
 	}
 	if err := problems.Err(); err != nil {
 		return nil, err
 	}
-	slices.SortFunc(policies, func(a, b *api.Policy) int { return cmp.Compare(a.GetName(), b.GetName()) })
-	return policies, nil
+	slices.SortFunc(changes, func(a, b *api.PolicyChange) int { return cmp.Compare(a.Policy.Name, b.Policy.Name) })
+	return changes, nil
+}
+
+// baseRevision returns the revision ID that YAMLAt wrote. A number there comes from Kubernetes, not from a hub.
+func (s *source) baseRevision() *string {
+	if s.head == nil {
+		return nil
+	}
+	id := s.head.Root.TextAt("metadata", "resourceVersion")
+	if _, err := strconv.ParseInt(id, 10, 40); id == "" || err == nil {
+		return nil
+	}
+	return &id
 }
 
 // build makes and validates the policy. With incomplete, some document of the input could not be used.

@@ -11,6 +11,7 @@ import (
 	"github.com/rogpeppe/go-internal/diff"
 	"go.yaml.in/yaml/v4"
 	"google.golang.org/protobuf/encoding/protojson"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/manifest"
@@ -23,13 +24,16 @@ const (
 )
 
 // YAML prints a policy as a file that Load reads back unchanged.
-func YAML(p *api.Policy) ([]byte, error) {
+func YAML(p *api.Policy) ([]byte, error) { return YAMLAt(p, "") }
+
+// YAMLAt is YAML that also records the revision, so that setting an edited copy cannot overwrite a later one.
+func YAMLAt(p *api.Policy, revisionID string) ([]byte, error) {
 	spec, err := protojson.Marshal(p.GetSpec())
 	if err != nil {
 		return nil, fmt.Errorf("printing policy %q: %w", p.GetName(), err)
 	}
-	name, _ := json.Marshal(p.GetName())
-	head := fmt.Sprintf(`{"apiVersion":%q,"kind":%q,"metadata":{"name":%s},"spec":%s}`, APIVersion, Kind, name, spec)
+	metadata, _ := json.Marshal(metav1.ObjectMeta{Name: p.GetName(), ResourceVersion: revisionID})
+	head := fmt.Sprintf(`{"apiVersion":%q,"kind":%q,"metadata":%s,"spec":%s}`, APIVersion, Kind, metadata, spec)
 
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)

@@ -41,7 +41,6 @@ func prepareForCreate(object metav1.Object) {
 		o.Status.Phase = corev1.NamespaceActive
 		include(&o.Spec.Finalizers, corev1.FinalizerKubernetes)
 	case *corev1.PersistentVolumeClaim:
-		o.Status.Phase = corev1.ClaimPending
 		include(&o.Finalizers, "kubernetes.io/pvc-protection")
 	case *corev1.PersistentVolume:
 		o.Status = corev1.PersistentVolumeStatus{Phase: corev1.VolumePending, LastPhaseTransitionTime: &o.CreationTimestamp}
