@@ -97,10 +97,13 @@ type table struct{ writer *tabwriter.Writer }
 
 // table starts a table on standard output; flush ends it.
 func (a *app) table(headers ...any) table {
-	t := table{tabwriter.NewWriter(a.stdout, 0, 0, 3, ' ', 0)}
+	t := a.tableRows()
 	t.row(headers...)
 	return t
 }
+
+// tableRows starts a table without headers.
+func (a *app) tableRows() table { return table{tabwriter.NewWriter(a.stdout, 0, 0, 3, ' ', 0)} }
 
 func (t table) row(cells ...any) {
 	texts := make([]string, len(cells))

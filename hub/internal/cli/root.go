@@ -23,6 +23,24 @@ and 2 for unusable input or no hub.`,
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w\nSee '%s --help'", err, cmd.CommandPath())
 	})
+	addSection := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+			root.AddCommand(cmd)
+		}
+	}
+	addSection("Change the fleet",
+		newSetPolicyCommand(a), newPlanCommand(a), newRolloutCommand(a), newRollbackCommand(a),
+		newDeletePolicyCommand(a), newBreakGlassCommand(a))
+	addSection("Look at the fleet",
+		newStatusCommand(a),
+		commandGroup("get", "List policies or clusters", newGetPoliciesCommand(a), newGetClustersCommand(a)),
+		newHistoryCommand(a), newDiffCommand(a), newDenialsCommand(a), newViolationsCommand(a))
+	addSection("Work without a hub", newCheckCommand(a), newTestCommand(a))
+	addSection("Manage clusters, people and the hub",
+		commandGroup("cluster", "Label, revoke or remove a cluster", newClusterLabelCommand(a)),
+		newResumeCommand(a))
 	root.AddCommand(version.Command())
 	return root
 }

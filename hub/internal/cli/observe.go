@@ -1,0 +1,73 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"hookfleet.dev/hookfleet/pkg/api"
+)
+
+// observeRevision follows a revision until every cluster that its policy selects enforces it, and no other does.
+func observeRevision(h hub, revision *api.Revision) observer {
+	name := revision.GetPolicy()
+	return func(ctx context.Context) (observation, error) {
+		got, err := h.GetPolicy(ctx, &api.GetPolicyRequest{Name: name})
+		if err != nil {
+			return observation{}, err
+		}
+		o := judgeRevision(got.GetPolicy(), revision)
+		if o.arrived {
+			return o, nil
+		}
+		return o, o.listLagging(ctx, h, &api.ListClustersRequest{
+			Policy: name, States: statesExcept(api.State_STATE_ENFORCED, api.State_STATE_REVOKED),
+		})
+	}
+}
+
+func judgeRevision(policy *api.PolicyStatus, revision *api.Revision) observation {
+	o := observation{policy: policy.GetName()}
+	subject := fmt.Sprintf("%s revision %d", policy.GetName(), revision.GetNumber())
+	rollout := policy.GetRollout()
+	inFlight := policy.GetCandidate() != nil && rollout.GetState() != api.RolloutState_ROLLOUT_STATE_ROLLED_BACK
+
+	switch {
+	case policy.GetCandidate().GetId() == revision.GetId():
+		o.headline = subject + ": " + describeRollout(policy)
+		o.ended = !inFlight || rollout.GetState() == api.RolloutState_ROLLOUT_STATE_PAUSED
+	case policy.GetStable().GetId() != revision.GetId() || inFlight:
+		o.headline, o.ended = subject+" is no longer the one to enforce: see 'hubctl history "+policy.GetName()+"'", true
+	default:
+		enforced := clustersIn(policy.GetStates(), api.State_STATE_ENFORCED)
+		wanted := policy.GetClusters() - clustersIn(policy.GetStates(), api.State_STATE_REVOKED)
+		o.headline = fmt.Sprintf("%s is enforced on %d of %s", subject, enforced, count(wanted, "cluster"))
+		if n := policy.GetWithdrawing(); n > 0 {
+			o.headline += fmt.Sprintf(", and still runs on %d that it no longer selects", n)
+			break
+		}
+		o.arrived = enforced == wanted
+		o.ended = enforced+clustersIn(policy.GetStates(), stuckStates...) == wanted
+	}
+	return o
+}
+
+// observeClusters follows the clusters that a label selector chooses until each is in one of the wanted states.
+func observeClusters(h hub, change, selector string, wanted ...api.State) observer {
+	wanted = append(wanted, api.State_STATE_REVOKED)
+	return func(ctx context.Context) (observation, error) {
+		var o observation
+		if err := o.listLagging(ctx, h, &api.ListClustersRequest{Selector: selector, States: statesExcept(wanted...)}); err != nil {
+			return o, err
+		}
+		lagging := uint32(len(o.clusters)) + o.more
+		if lagging == 0 {
+			return observation{headline: change + " is in force", ended: true, arrived: true}, nil
+		}
+		o.headline = fmt.Sprintf("%s is not in force on %s", change, count(lagging, "cluster"))
+		moving, err := h.ListClusters(ctx, &api.ListClustersRequest{
+			Selector: selector, States: statesExcept(append(wanted, stuckStates...)...), PageSize: 1,
+		})
+		o.ended = moving.GetTotal() == 0
+		return o, err
+	}
+}

@@ -1,0 +1,129 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"hookfleet.dev/hookfleet/pkg/api"
+)
+
+func newSetPolicyCommand(a *app) *cobra.Command {
+	var (
+		source  policyFlags
+		wait    waitFlags
+		force   bool
+		request = &api.SetPoliciesRequest{}
+	)
+	cmd := &cobra.Command{
+		Use:   "set-policy [NAME] -f FILE|DIR|-",
+		Short: "Store policies and send them to the clusters they select",
+		Long: `Store policies and send them to the clusters they select. All are validated before any is stored.
+
+ValidatingAdmissionPolicies, their bindings and parameters belong to the FleetPolicy given with them.
+Without a FleetPolicy, give a NAME and --clusters or --all-clusters.`,
+		Example: `  hubctl set-policy -f baseline.yaml --wait
+  hubctl set-policy image-rules -f admission-policies/ --clusters env=prod --wait
+  hubctl set-policy -f policies/ --prune -m "$(git log -1 --format=%s)"`,
+		Args: cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) (err error) {
+			if request.Changes, err = source.load(a, args); err != nil {
+				return err
+			}
+			for _, change := range request.GetChanges() {
+				a.noteFloor(change.GetPolicy())
+				if force {
+					change.BaseRevisionId = nil
+				}
+			}
+			h, err := a.hub()
+			if err != nil {
+				return err
+			}
+			return a.setPolicies(cmd.Context(), h, request, wait)
+		},
+	}
+	source.addTo(cmd)
+	wait.addTo(cmd)
+	a.addOutputFlag(cmd)
+	cmd.Flags().StringVarP(&request.Message, "message", "m", "", "why, for the history")
+	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "validate and tell what would change, but store nothing")
+	cmd.Flags().BoolVar(&request.Prune, "prune", false, "delete every policy that the files do not hold")
+	cmd.Flags().BoolVar(&force, "force", false, "store a file from 'get policies -o yaml' even if the policy has changed since")
+	cmd.MarkFlagsMutuallyExclusive("dry-run", "wait")
+	return cmd
+}
+
+func (a *app) setPolicies(ctx context.Context, h hub, request *api.SetPoliciesRequest, wait waitFlags) error {
+	response, err := h.SetPolicies(ctx, request)
+	if status.Code(err) == codes.Aborted {
+		return fmt.Errorf("%s\nGet the policy again and repeat your edit, or overwrite it with --force", explain(err))
+	}
+	if err != nil {
+		return err
+	}
+	if err := a.print(response, func() { a.sayOutcomes(response, request.GetDryRun()) }); err != nil {
+		return err
+	}
+	var observers []observer
+	for _, outcome := range response.GetOutcomes() {
+		if outcome.GetClusters() == 0 {
+			a.note("warning: %s selects no cluster yet; see 'hubctl get clusters' for their labels", outcome.GetPolicy())
+		}
+		observers = append(observers, observeRevision(h, outcome.GetRevision()))
+	}
+	if len(response.GetPruned()) > 0 {
+		observers = append(observers, observeClusters(h, "the pruning", "", api.State_STATE_ENFORCED))
+	}
+	return a.wait(ctx, h, wait, observers...)
+}
+
+func (a *app) sayOutcomes(response *api.SetPoliciesResponse, dryRun bool) {
+	tense := ""
+	if dryRun {
+		tense = "would be "
+	}
+	for _, outcome := range response.GetOutcomes() {
+		verb := tense + "stored"
+		if outcome.GetUnchanged() {
+			verb = "unchanged"
+		}
+		a.say("%s revision %d %s, for %s", outcome.GetPolicy(), outcome.GetRevision().GetNumber(), verb, count(outcome.GetClusters(), "cluster"))
+	}
+	for _, name := range response.GetPruned() {
+		a.say("%s %sdeleted", name, tense)
+	}
+}
+
+func newDeletePolicyCommand(a *app) *cobra.Command {
+	var wait waitFlags
+	cmd := &cobra.Command{
+		Use:               "delete-policy NAME",
+		Short:             "Withdraw a policy from every cluster",
+		Long:              "Withdraw a policy from every cluster. Its history stays, so 'hubctl rollback NAME --to N' brings it back.",
+		Example:           "  hubctl delete-policy baseline --wait",
+		Args:              cobra.ExactArgs(1),
+		ValidArgsFunction: a.completePolicy(),
+		RunE: a.withHub(func(ctx context.Context, h hub, args []string) error {
+			before, err := h.GetPolicy(ctx, &api.GetPolicyRequest{Name: args[0]})
+			if err != nil {
+				return err
+			}
+			if _, err := h.DeletePolicy(ctx, &api.DeletePolicyRequest{Name: args[0]}); err != nil {
+				return err
+			}
+			a.say("%s deleted", args[0])
+			selector := before.GetPolicy().GetSelector()
+			// During a rollout, two revisions may choose different clusters.
+			if selector == "all" || before.GetPolicy().GetCandidate() != nil {
+				selector = ""
+			}
+			return a.wait(ctx, h, wait, observeClusters(h, "the deletion", selector, api.State_STATE_ENFORCED))
+		}),
+	}
+	wait.addTo(cmd)
+	return cmd
+}

@@ -1,0 +1,105 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"hookfleet.dev/hookfleet/pkg/api"
+)
+
+func newStatusCommand(a *app) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "status",
+		Short:   "Show whether the fleet is protected, and what needs attention",
+		Example: "  hubctl status",
+		Args:    cobra.NoArgs,
+		RunE: a.withHub(func(ctx context.Context, h hub, _ []string) error {
+			overview, err := h.GetOverview(ctx, &api.GetOverviewRequest{})
+			if err != nil {
+				return err
+			}
+			if a.output != outputTable {
+				return a.print(overview, nil)
+			}
+			policies, err := h.ListPolicies(ctx, &api.ListPoliciesRequest{})
+			if err != nil {
+				return err
+			}
+			clusters, err := h.ListClusters(ctx, &api.ListClustersRequest{PageSize: shownClusters})
+			if err != nil {
+				return err
+			}
+			a.sayOverview(overview)
+			if clusters.GetNextPageToken() == "" {
+				a.say("")
+				a.listClusters(clusters.GetClusters(), "")
+			}
+			a.say("")
+			a.listPolicies(policies.GetPolicies())
+			return nil
+		}),
+	}
+	a.addOutputFlag(cmd)
+	return cmd
+}
+
+func (a *app) sayOverview(overview *api.GetOverviewResponse) {
+	if stale := overview.GetStale(); stale != "" {
+		a.say("THIS VIEW IS STALE: %s", stale)
+	}
+	if overview.GetSuspended() {
+		a.say("THE HUB WAS RESTORED AND PUSHES NOTHING. 'hubctl resume --dry-run' shows what differs.")
+	}
+	a.say("%s: %s", count(overview.GetClusters(), "cluster"), cmp.Or(describeStates(overview.GetStates()), "none has joined"))
+	if len(overview.GetAttention()) == 0 {
+		return
+	}
+	a.say("")
+	a.say("Needs attention:")
+	for _, item := range overview.GetAttention() {
+		a.say("  %s %s: %s", item.GetKind(), cmp.Or(item.GetCluster(), item.GetPolicy(), "hub"), item.GetMessage())
+		if item.GetRemedy() != "" {
+			a.say("    %s", item.GetRemedy())
+		}
+	}
+	if more := int(overview.GetAttentionTotal()) - len(overview.GetAttention()); more > 0 {
+		a.say("  and %d more: see 'hubctl get clusters --state STATE'", more)
+	}
+}
+
+func newResumeCommand(a *app) *cobra.Command {
+	request := &api.ResumeRequest{}
+	cmd := &cobra.Command{
+		Use:   "resume",
+		Short: "Let a restored hub push again, and release held clusters",
+		Long: `Let a restored hub push again, and release held clusters.
+
+Each of those clusters then gets what this hub holds, and loses any policy that it does not. Look first.`,
+		Example: `  hubctl resume --dry-run
+  hubctl resume`,
+		Args: cobra.NoArgs,
+		RunE: a.withHub(func(ctx context.Context, h hub, _ []string) error {
+			response, err := h.Resume(ctx, request)
+			if err != nil {
+				return err
+			}
+			return a.print(response, func() {
+				for _, difference := range response.GetDifferences() {
+					for _, change := range difference.GetChanges() {
+						a.say("%s: %s", difference.GetCluster(), change)
+					}
+				}
+				if changed := count(len(response.GetDifferences()), "cluster"); request.GetDryRun() {
+					a.say("resuming would change %s", changed)
+				} else {
+					a.say("resumed, changing %s", changed)
+				}
+			})
+		}),
+	}
+	a.addOutputFlag(cmd)
+	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "only show how each cluster would change")
+	return cmd
+}

@@ -1,0 +1,175 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/time/rate"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"hookfleet.dev/hookfleet/pkg/api"
+)
+
+// shownClusters is how many clusters a progress display or its summary names.
+const shownClusters = 15
+
+// stuckStates do not end by waiting.
+var stuckStates = []api.State{
+	api.State_STATE_REJECTED, api.State_STATE_TLS_BLOCKED, api.State_STATE_HELD, api.State_STATE_BREAK_GLASS,
+}
+
+// waitFlags are --wait and --timeout.
+type waitFlags struct {
+	enabled bool
+	timeout time.Duration
+}
+
+func (w *waitFlags) addTo(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&w.enabled, "wait", false, "wait until every cluster concerned has proved the change; exit 1 if one does not")
+	cmd.Flags().DurationVar(&w.timeout, "timeout", 5*time.Minute, "how long --wait waits")
+}
+
+// observation is how far one change has come.
+type observation struct {
+	headline string
+	// policy is the one whose state is shown for each cluster; empty for their overall state.
+	policy string
+	// clusters are the first few of those that have not arrived.
+	clusters []*api.ClusterStatus
+	more     uint32
+	// ended is set when waiting longer would change nothing, and arrived when that is good.
+	ended, arrived bool
+}
+
+// observer looks at one change.
+type observer func(ctx context.Context) (observation, error)
+
+// wait follows changes until each has ended, and reports them. It returns errNegative unless all arrived.
+func (a *app) wait(ctx context.Context, h hub, flags waitFlags, observers ...observer) error {
+	if !flags.enabled {
+		return nil
+	}
+	started := a.now()
+	waiting, cancel := context.WithTimeout(ctx, flags.timeout)
+	defer cancel()
+	display := a.progress()
+	seen := make([]observation, len(observers))
+	next := 0 // the first change that has not ended
+	err := follow(waiting, h, func(ctx context.Context) (bool, error) {
+		for ; next < len(observers); next++ {
+			latest, err := observers[next](ctx)
+			if err != nil {
+				return false, err
+			}
+			if seen[next] = latest; !latest.ended {
+				display.show(latest.progressLines()...)
+				return false, nil
+			}
+		}
+		return true, nil
+	})
+	display.clear()
+	if err != nil && (waiting.Err() == nil && status.Code(err) != codes.DeadlineExceeded || ctx.Err() != nil) {
+		return err
+	}
+
+	// Changes behind the one that timed out have not been looked at, and may well have arrived.
+	last, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	for ; next < len(observers); next++ {
+		if seen[next], err = observers[next](last); err != nil {
+			return err
+		}
+	}
+	return a.reportWait(seen, a.now().Sub(started))
+}
+
+func (a *app) reportWait(seen []observation, took time.Duration) error {
+	tell := a.say
+	if a.output != outputTable {
+		tell = a.note
+	}
+	for _, o := range seen {
+		switch {
+		case o.arrived:
+			tell("%s (%s)", o.headline, took.Round(time.Millisecond))
+		case o.ended:
+			tell("%s", o.headline)
+		default:
+			tell("%s; gave up waiting after %s, but the change goes on", o.headline, took.Round(time.Second))
+		}
+		for _, cluster := range o.clusters {
+			tell("%s", o.clusterLine(cluster))
+			if remedy := cluster.GetProblem().GetRemedy(); remedy != "" {
+				tell("    %s", remedy)
+			}
+		}
+		if o.more > 0 {
+			tell("  and %d more: see 'hubctl status'", o.more)
+		}
+	}
+	if slices.ContainsFunc(seen, func(o observation) bool { return !o.arrived }) {
+		return errNegative
+	}
+	return nil
+}
+
+func (o observation) progressLines() []string {
+	lines := []string{o.headline}
+	for _, cluster := range o.clusters {
+		lines = append(lines, o.clusterLine(cluster))
+	}
+	if o.more > 0 {
+		lines = append(lines, fmt.Sprintf("  and %d more", o.more))
+	}
+	return lines
+}
+
+func (o observation) clusterLine(cluster *api.ClusterStatus) string {
+	line := fmt.Sprintf("  %s: %s, %s pods", cluster.GetName(), stateName(stateWith(cluster, o.policy)), describePods(cluster))
+	if problem := cluster.GetProblem().GetMessage(); problem != "" {
+		line += ": " + problem
+	}
+	return line
+}
+
+// listLagging fills in the clusters that a filter chooses.
+func (o *observation) listLagging(ctx context.Context, h hub, filter *api.ListClustersRequest) error {
+	filter.PageSize = shownClusters
+	list, err := h.ListClusters(ctx, filter)
+	o.clusters, o.more = list.GetClusters(), list.GetTotal()-uint32(len(list.GetClusters()))
+	return err
+}
+
+// follow calls step now and after every change in the fleet, until it is done. It outlasts a restart of the hub.
+func follow(ctx context.Context, h hub, step func(context.Context) (done bool, err error)) error {
+	retries := rate.NewLimiter(2, 1)
+	for {
+		err := followStream(ctx, h, step)
+		if status.Code(err) != codes.Unavailable {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(retries.Reserve().Delay()):
+		}
+	}
+}
+
+func followStream(ctx context.Context, h hub, step func(context.Context) (bool, error)) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	changes, err := h.Watch(ctx, &api.WatchRequest{}, grpc.WaitForReady(true))
+	for done := false; err == nil && !done; {
+		if _, err = changes.Recv(); err == nil {
+			done, err = step(ctx)
+		}
+	}
+	return err
+}
