@@ -4,6 +4,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"testing"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/test/devfleet"
+	"hookfleet.dev/hookfleet/test/kube"
 )
 
 // patience bounds a wait for something that should happen. It is long because the machine may be busy.
@@ -112,4 +114,14 @@ func writeConfigMap(t *testing.T, client kubernetes.Interface, namespace string,
 	object := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{GenerateName: "test-", Labels: labels}}
 	_, err := client.CoreV1().ConfigMaps(namespace).Create(t.Context(), object, metav1.CreateOptions{})
 	return err
+}
+
+// runKubectl runs kubectl as admin or dev, and returns all that it printed.
+func runKubectl(t *testing.T, member *devfleet.Member, user string, args ...string) (string, error) {
+	t.Helper()
+	path, err := kube.Binary("kubectl")
+	require.NoError(t, err)
+	args = append([]string{"--kubeconfig", member.Kubeconfig(user), "--cache-dir", t.TempDir()}, args...)
+	output, err := exec.CommandContext(t.Context(), path, args...).CombinedOutput()
+	return string(output), err
 }
