@@ -10,9 +10,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	certutil "k8s.io/client-go/util/cert"
 
 	"hookfleet.dev/hookfleet/pkg/names"
+	"hookfleet.dev/hookfleet/pkg/pki"
 )
 
 const bundleKey = "ca.crt"
@@ -32,7 +32,7 @@ func parseCredential(data map[string][]byte) credential {
 }
 
 func parseCertificates(text []byte) []*x509.Certificate {
-	certificates, err := certutil.ParseCertsPEM(text)
+	certificates, err := pki.ParseCertificates(text)
 	if err != nil {
 		return nil
 	}
@@ -45,11 +45,11 @@ func (c *credential) setPair(certPEM, keyPEM []byte) {
 }
 
 func (c credential) data() map[string][]byte {
-	return map[string][]byte{corev1.TLSCertKey: c.certPEM, corev1.TLSPrivateKeyKey: c.keyPEM, bundleKey: encode(c.bundle...)}
+	return map[string][]byte{corev1.TLSCertKey: c.certPEM, corev1.TLSPrivateKeyKey: c.keyPEM, bundleKey: pki.EncodeCertificates(c.bundle...)}
 }
 
 func (c credential) status(problem string) Status {
-	return Status{Bundle: encode(c.bundle...), Certificate: Fingerprint(c.leaf), Expires: c.leaf.NotAfter, Problem: problem}
+	return Status{Bundle: pki.EncodeCertificates(c.bundle...), Certificate: Fingerprint(c.leaf), Expires: c.leaf.NotAfter, Problem: problem}
 }
 
 // verify does what the API server will, and returns the CA of the bundle that vouches for the certificate. Where
@@ -74,11 +74,6 @@ func (c credential) verify(host string, now time.Time) (issuer *x509.Certificate
 		return issuer, nil
 	}
 	return nil, err
-}
-
-func encode(certificates ...*x509.Certificate) []byte {
-	text, _ := certutil.EncodeCertificates(certificates...) // Writing to memory cannot fail.
-	return text
 }
 
 // Fingerprint identifies a certificate in a pod's report, and is empty for none.

@@ -1,0 +1,176 @@
+package webhook
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/engine"
+	"hookfleet.dev/hookfleet/pkg/names"
+)
+
+const (
+	// Indexing a review can take many times its size, so only a few large ones are evaluated at once, and their
+	// buffers are not kept.
+	largeReviewBytes = 256 << 10
+	maxLargeReviews  = 2
+)
+
+var (
+	buffers  = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+	jsonType = []string{"application/json"}
+)
+
+// route is a path with its metrics, which are looked up once.
+type route struct {
+	path string
+	// hooks is empty for the probe.
+	hooks   engine.Hooks
+	metrics hookMetrics
+}
+
+func newRoutes(m *metrics) []route {
+	return []route{
+		{names.PathClosed, engine.HookClosed, m.forHook("closed")},
+		{names.PathOpen, engine.HookOpen, m.forHook("open")},
+		{names.PathFloor, engine.HookClosed | engine.HookOpen, m.forHook("floor")},
+		{names.PathProtect, engine.HookProtect, m.forHook("protect")},
+		{names.PathAll, engine.AllHooks, m.forHook("all")},
+		{path: names.PathProbe},
+	}
+}
+
+// routeOf goes by the end of the path, since the webhook's URL may have a path of its own.
+func (s *Server) routeOf(path string) *route {
+	for i := range s.routes {
+		if strings.HasSuffix(path, s.routes[i].path) {
+			return &s.routes[i]
+		}
+	}
+	return nil
+}
+
+func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
+	if s.draining.Load() {
+		w.Header().Set("Connection", "close")
+	}
+	buffer := buffers.Get().(*bytes.Buffer)
+	// Without a verdict the answer is an HTTP error, to which the API server applies the hook's failure policy.
+	if code, err := s.answer(w, r, buffer); err != nil {
+		s.metrics.countRefusal(code)
+		http.Error(w, err.Error(), code)
+	}
+	if buffer.Cap() <= largeReviewBytes {
+		buffer.Reset()
+		buffers.Put(buffer)
+	}
+}
+
+// answer writes the reply to a review, or returns why it cannot, with an HTTP status.
+func (s *Server) answer(w http.ResponseWriter, r *http.Request, buffer *bytes.Buffer) (int, error) {
+	start, route, current := time.Now(), s.routeOf(r.URL.Path), s.snapshot.Load()
+	switch {
+	case route == nil:
+		return http.StatusNotFound, errors.New("no such hook; post an AdmissionReview to " + names.PathAll)
+	case r.Method != http.MethodPost:
+		w.Header().Set("Allow", http.MethodPost)
+		return http.StatusMethodNotAllowed, errors.New("post an AdmissionReview")
+	case current == nil:
+		return http.StatusServiceUnavailable, errors.New("this Hookfleet agent has not loaded its policies")
+	}
+	if code, err := readBody(w, r, buffer, start.Add(callTimeout)); err != nil {
+		return code, err
+	}
+	if buffer.Len() > largeReviewBytes {
+		select {
+		case s.large <- struct{}{}:
+			defer func() { <-s.large }()
+		case <-r.Context().Done():
+			return http.StatusServiceUnavailable, errors.New("too many large reviews at once")
+		}
+	}
+	request, err := engine.ParseReview(buffer.Bytes())
+	if err != nil {
+		return http.StatusBadRequest, err
+	}
+	defer request.Release()
+
+	var answer reply
+	if route.hooks == 0 {
+		if answer, err = s.probe(r, request, current); err != nil {
+			return http.StatusBadRequest, err
+		}
+	} else {
+		answer = s.review(r, request, route, current, start)
+	}
+	buffer.Reset()
+	header := w.Header()
+	header["Content-Type"], header["Date"] = jsonType, nil
+	_, _ = w.Write(answer.appendTo(buffer.AvailableBuffer(), request)) // A caller that has left needs no answer.
+	return http.StatusOK, nil
+}
+
+var errTooLarge = fmt.Errorf("the AdmissionReview is larger than the limit of %d MiB", engine.MaxReviewBytes>>20)
+
+// readBody takes memory as bytes arrive, not on the word of Content-Length.
+func readBody(w http.ResponseWriter, r *http.Request, buffer *bytes.Buffer, deadline time.Time) (int, error) {
+	if r.ContentLength > engine.MaxReviewBytes {
+		return http.StatusRequestEntityTooLarge, errTooLarge
+	}
+	_ = http.NewResponseController(w).SetReadDeadline(deadline) // Fails only on a closed connection, as reading will.
+	body := r.Body
+	if r.ContentLength < 0 {
+		body = http.MaxBytesReader(w, body, engine.MaxReviewBytes)
+	}
+	if _, err := buffer.ReadFrom(body); err != nil {
+		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+			return http.StatusRequestEntityTooLarge, errTooLarge
+		}
+		return http.StatusBadRequest, fmt.Errorf("read the request: %w", err)
+	}
+	return http.StatusOK, nil
+}
+
+func (s *Server) review(r *http.Request, request *engine.Request, route *route, current *snapshot, start time.Time) reply {
+	// Break-glass ends by this clock, so it needs neither the hub nor sync to end.
+	if start.Before(current.breakGlassUntil) {
+		route.metrics.suspended.Inc()
+		return reply{allowed: true}
+	}
+	result := current.set.Review(r.Context(), request, route.hooks)
+	s.activity.add(request, &result, current.tallies, start)
+
+	answer := reply{allowed: true, auditAnnotations: result.AuditAnnotations}
+	switch result.Verdict() {
+	case engine.Allowed:
+		route.metrics.allowed.Inc()
+	case engine.Warned:
+		route.metrics.warned.Inc()
+		answer.warnings = result.Warnings()
+	case engine.Denied:
+		route.metrics.denied.Inc()
+		answer.allowed, answer.message, answer.warnings = false, result.Message(), result.Warnings()
+		answer.reason, answer.code = result.Status()
+	}
+	route.metrics.duration.Observe(time.Since(start).Seconds())
+	return answer
+}
+
+// probe answers with a denial, which only a webhook that was really called can produce.
+func (s *Server) probe(r *http.Request, request *engine.Request, current *snapshot) (reply, error) {
+	text, err := protojson.Marshal(&api.ProbeAnswer{
+		Nonce:     request.Object.At("metadata", "labels", names.ProbeLabel).Text(),
+		Digest:    current.digest,
+		Pod:       s.options.Process.Name,
+		Handshake: s.tls.Offer(r),
+	})
+	return reply{message: string(text), reason: metav1.StatusReasonForbidden, code: http.StatusForbidden}, err
+}
