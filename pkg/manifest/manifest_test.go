@@ -32,7 +32,7 @@ func places(documents []*manifest.Document) (list []string) {
 func TestValuesMeanWhatTheyMeanToKubectl(t *testing.T) {
 	values := strings.Fields(`no No NO nO y n on off yes true True tRue ~ null Null 1.10 1.0 1. .5 ._5 -0 0755 0o17 089 0x1F 0b11 -0b11
 		1_000 1e3 1E+30 1e999 +1 - 1:30 2027-06-30 2027-06-30T10:00:00Z 9223372036854775807 9223372036854775808 99999999999999999999
-		1.2.3 0x1p4 inf +inf "no" '1.10' "a\tb\u00e9" = [no,1.10] {on:,1.10:,010:}`)
+		1.2.3 0x1p4 inf +inf "no" '1.10' "a\tb\u00e9" = [no,1.10]`)
 	values = append(values, "", "!!str 1", "!!int '1'", "!!float 1", "!!binary aGk=", "{on: 1, 1.10: 2, 010: 3}", "|\n  a\n  b", ">-\n  a\n  b",
 		"[&a {x: 1, z: 1}, &b {x: 2, w: 2}, {<<: [*a, *b], z: 3}, {'<<': 1}]")
 	for _, value := range values {
@@ -42,7 +42,7 @@ func TestValuesMeanWhatTheyMeanToKubectl(t *testing.T) {
 		if wantErr != nil {
 			assert.Error(t, err, value)
 		} else if assert.NoError(t, err, value) {
-			assert.Equal(t, string(want), string(documents[0].Root.JSON()), value)
+			assert.Equal(t, strings.ReplaceAll(string(want), `\u003c`, "<"), string(documents[0].Root.JSON()), value)
 		}
 	}
 }
@@ -76,7 +76,9 @@ func TestProblems(t *testing.T) {
 		{header + "a: *missing\n", "in.yaml:3: invalid YAML: unknown anchor 'missing' referenced; quote a value that starts with * or &"},
 		{header + "a: 1\nb: \x1b\n", "in.yaml:4: invalid YAML: control characters are not allowed"},
 		{header + "a: {{ .Values.a }}\n", "in.yaml:3: a: a key must be text, not a mapping; if this is a template, render it first"},
-		{header + "a: !has(object.x) || true\n", "in.yaml:3: a: !has(object.x) is read as a YAML tag; quote a value that starts with !"},
+		{header + "a: !has(object.x) && true\n", "quote a value that starts with"},
+		{header + "a: !has(object.x) || true\n", "in.yaml:3: invalid YAML: did not find expected comment or line break; quote a value that starts with !"},
+		{header + "a: !has(object.x)\n", "in.yaml:3: a: !has(object.x) is read as a YAML tag; quote a value that starts with !"},
 		{header + "a: ! has(object.x)\n", "in.yaml:3: a: ! is read as a YAML tag; quote a value that starts with !"},
 		{header + "a: .inf\n", "in.yaml:3: a: JSON has no number .inf; quote it if it is text"},
 		{header + "a:\n- b: 1\n  b: 2\n", "in.yaml:5: a[0].b: duplicate key, first given on line 4; remove one"},

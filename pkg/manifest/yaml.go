@@ -42,7 +42,7 @@ func (p *parser) syntaxError(err error) {
 	if located.Stage == yaml.ReaderStage {
 		line = 1 + countLines(p.text[:min(located.Mark.Index, len(p.text))])
 	}
-	line = max(line, 1)
+	line = max(min(line, countLines(p.text)), 1)
 	p.abandon(p.line+line-1, "invalid YAML: %s%s", message, syntaxAdvice(p.text, line, message))
 }
 
@@ -54,6 +54,8 @@ func syntaxAdvice(text []byte, line int, message string) string {
 		return "; indent with spaces, not tabs"
 	case strings.Contains(source, "{{"):
 		return "; if this is a template, render it first"
+	case strings.Contains(source, ": !"):
+		return "; quote a value that starts with !"
 	case strings.Contains(message, "mapping values"):
 		return "; check the indentation, and quote a value that holds ': '"
 	case strings.Contains(message, "anchor") || strings.Contains(message, "alphabetic"):
@@ -80,7 +82,8 @@ func (c *yamlConverter) convert(y *yaml.Node, depth int) *Node {
 	if c.abandoned {
 		return n
 	}
-	if y.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(y.Tag, "!!") {
+	// YAML would drop the tag, and with it the negation of `! has(object.x)`.
+	if strings.HasPrefix(y.Tag, "!") && !strings.HasPrefix(y.Tag, "!!") {
 		c.report(n.Line, "%s is read as a YAML tag; quote a value that starts with !", y.Tag)
 	}
 	switch y.Kind {
