@@ -30,8 +30,6 @@ const (
 	RefusalReason_REFUSAL_REASON_UNSPECIFIED RefusalReason = 0
 	// The key is good, but the certificate is out of date: call Renew.
 	RefusalReason_REFUSAL_REASON_RENEW RefusalReason = 1
-	// The key will never be accepted again.
-	RefusalReason_REFUSAL_REASON_REVOKED RefusalReason = 2
 )
 
 // Enum value maps for RefusalReason.
@@ -39,12 +37,10 @@ var (
 	RefusalReason_name = map[int32]string{
 		0: "REFUSAL_REASON_UNSPECIFIED",
 		1: "REFUSAL_REASON_RENEW",
-		2: "REFUSAL_REASON_REVOKED",
 	}
 	RefusalReason_value = map[string]int32{
 		"REFUSAL_REASON_UNSPECIFIED": 0,
 		"REFUSAL_REASON_RENEW":       1,
-		"REFUSAL_REASON_REVOKED":     2,
 	}
 )
 
@@ -1133,9 +1129,13 @@ func (x *ListUsersResponse) GetUsers() []*User {
 }
 
 type ListAuditLogRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	PageSize      uint32                 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string                 `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	PageSize  uint32                 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string                 `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Each of these, if set, keeps only the entries that match.
+	User          string                 `protobuf:"bytes,3,opt,name=user,proto3" json:"user,omitempty"`
+	Subject       string                 `protobuf:"bytes,4,opt,name=subject,proto3" json:"subject,omitempty"`
+	Since         *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=since,proto3" json:"since,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1184,11 +1184,32 @@ func (x *ListAuditLogRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListAuditLogRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *ListAuditLogRequest) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *ListAuditLogRequest) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
 type ListAuditLogResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Newest first.
-	Changes       []*Change `protobuf:"bytes,1,rep,name=changes,proto3" json:"changes,omitempty"`
-	NextPageToken string    `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	Entries       []*AuditEntry `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
+	NextPageToken string        `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1223,9 +1244,9 @@ func (*ListAuditLogResponse) Descriptor() ([]byte, []int) {
 	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{19}
 }
 
-func (x *ListAuditLogResponse) GetChanges() []*Change {
+func (x *ListAuditLogResponse) GetEntries() []*AuditEntry {
 	if x != nil {
-		return x.Changes
+		return x.Entries
 	}
 	return nil
 }
@@ -1233,83 +1254,6 @@ func (x *ListAuditLogResponse) GetChanges() []*Change {
 func (x *ListAuditLogResponse) GetNextPageToken() string {
 	if x != nil {
 		return x.NextPageToken
-	}
-	return ""
-}
-
-// One entry of the audit log.
-type Change struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Time          *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
-	Actor         string                 `protobuf:"bytes,2,opt,name=actor,proto3" json:"actor,omitempty"`
-	Action        string                 `protobuf:"bytes,3,opt,name=action,proto3" json:"action,omitempty"`
-	Object        string                 `protobuf:"bytes,4,opt,name=object,proto3" json:"object,omitempty"`
-	Detail        string                 `protobuf:"bytes,5,opt,name=detail,proto3" json:"detail,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Change) Reset() {
-	*x = Change{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[20]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Change) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Change) ProtoMessage() {}
-
-func (x *Change) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[20]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Change.ProtoReflect.Descriptor instead.
-func (*Change) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{20}
-}
-
-func (x *Change) GetTime() *timestamppb.Timestamp {
-	if x != nil {
-		return x.Time
-	}
-	return nil
-}
-
-func (x *Change) GetActor() string {
-	if x != nil {
-		return x.Actor
-	}
-	return ""
-}
-
-func (x *Change) GetAction() string {
-	if x != nil {
-		return x.Action
-	}
-	return ""
-}
-
-func (x *Change) GetObject() string {
-	if x != nil {
-		return x.Object
-	}
-	return ""
-}
-
-func (x *Change) GetDetail() string {
-	if x != nil {
-		return x.Detail
 	}
 	return ""
 }
@@ -1328,7 +1272,7 @@ type RotateCARequest struct {
 
 func (x *RotateCARequest) Reset() {
 	*x = RotateCARequest{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[21]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1340,7 +1284,7 @@ func (x *RotateCARequest) String() string {
 func (*RotateCARequest) ProtoMessage() {}
 
 func (x *RotateCARequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[21]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1353,7 +1297,7 @@ func (x *RotateCARequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateCARequest.ProtoReflect.Descriptor instead.
 func (*RotateCARequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{21}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *RotateCARequest) GetBegin() bool {
@@ -1391,7 +1335,7 @@ type RotateCAResponse struct {
 
 func (x *RotateCAResponse) Reset() {
 	*x = RotateCAResponse{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[22]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1403,7 +1347,7 @@ func (x *RotateCAResponse) String() string {
 func (*RotateCAResponse) ProtoMessage() {}
 
 func (x *RotateCAResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[22]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1416,7 +1360,7 @@ func (x *RotateCAResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateCAResponse.ProtoReflect.Descriptor instead.
 func (*RotateCAResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{22}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *RotateCAResponse) GetPhase() RotationPhase {
@@ -1447,11 +1391,331 @@ func (x *RotateCAResponse) GetWaitingFor() []string {
 	return nil
 }
 
+// The hub's CAs, as stored. It holds no key.
+type AuthorityRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first. The last one signs, except in ROTATION_PHASE_PREPARED.
+	Generations   []*CAGeneration `protobuf:"bytes,1,rep,name=generations,proto3" json:"generations,omitempty"`
+	Phase         RotationPhase   `protobuf:"varint,2,opt,name=phase,proto3,enum=hookfleet.v1.RotationPhase" json:"phase,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AuthorityRecord) Reset() {
+	*x = AuthorityRecord{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AuthorityRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AuthorityRecord) ProtoMessage() {}
+
+func (x *AuthorityRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AuthorityRecord.ProtoReflect.Descriptor instead.
+func (*AuthorityRecord) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *AuthorityRecord) GetGenerations() []*CAGeneration {
+	if x != nil {
+		return x.Generations
+	}
+	return nil
+}
+
+func (x *AuthorityRecord) GetPhase() RotationPhase {
+	if x != nil {
+		return x.Phase
+	}
+	return RotationPhase_ROTATION_PHASE_UNSPECIFIED
+}
+
+// One CA.
+type CAGeneration struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// DER.
+	Certificate []byte `protobuf:"bytes,1,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	// The key is derived from this and a file in the CA folder. Without it, the key is such a file.
+	Salt []byte `protobuf:"bytes,2,opt,name=salt,proto3" json:"salt,omitempty"`
+	// DER: the same CA, signed by the one before it.
+	CrossCertificate []byte `protobuf:"bytes,3,opt,name=cross_certificate,json=crossCertificate,proto3" json:"cross_certificate,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *CAGeneration) Reset() {
+	*x = CAGeneration{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CAGeneration) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CAGeneration) ProtoMessage() {}
+
+func (x *CAGeneration) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CAGeneration.ProtoReflect.Descriptor instead.
+func (*CAGeneration) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *CAGeneration) GetCertificate() []byte {
+	if x != nil {
+		return x.Certificate
+	}
+	return nil
+}
+
+func (x *CAGeneration) GetSalt() []byte {
+	if x != nil {
+		return x.Salt
+	}
+	return nil
+}
+
+func (x *CAGeneration) GetCrossCertificate() []byte {
+	if x != nil {
+		return x.CrossCertificate
+	}
+	return nil
+}
+
+// What a live replica can sign with. The record goes with its lease.
+type SignerRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Host  string                 `protobuf:"bytes,1,opt,name=host,proto3" json:"host,omitempty"`
+	// The key IDs of the CA that it signs with, and of the newest CA if it has that one's key.
+	Signing       string `protobuf:"bytes,2,opt,name=signing,proto3" json:"signing,omitempty"`
+	Holding       string `protobuf:"bytes,3,opt,name=holding,proto3" json:"holding,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignerRecord) Reset() {
+	*x = SignerRecord{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignerRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignerRecord) ProtoMessage() {}
+
+func (x *SignerRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignerRecord.ProtoReflect.Descriptor instead.
+func (*SignerRecord) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *SignerRecord) GetHost() string {
+	if x != nil {
+		return x.Host
+	}
+	return ""
+}
+
+func (x *SignerRecord) GetSigning() string {
+	if x != nil {
+		return x.Signing
+	}
+	return ""
+}
+
+func (x *SignerRecord) GetHolding() string {
+	if x != nil {
+		return x.Holding
+	}
+	return ""
+}
+
+// A join token, stored under its cluster's name and its hash.
+type JoinTokenRecord struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Labels  map[string]string      `protobuf:"bytes,1,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Expires *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=expires,proto3" json:"expires,omitempty"`
+	Replace bool                   `protobuf:"varint,3,opt,name=replace,proto3" json:"replace,omitempty"`
+	// The key that the token registered, as DER SubjectPublicKeyInfo.
+	UsedBy        []byte `protobuf:"bytes,4,opt,name=used_by,json=usedBy,proto3" json:"used_by,omitempty"`
+	Creator       string `protobuf:"bytes,5,opt,name=creator,proto3" json:"creator,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JoinTokenRecord) Reset() {
+	*x = JoinTokenRecord{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JoinTokenRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JoinTokenRecord) ProtoMessage() {}
+
+func (x *JoinTokenRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JoinTokenRecord.ProtoReflect.Descriptor instead.
+func (*JoinTokenRecord) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *JoinTokenRecord) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *JoinTokenRecord) GetExpires() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Expires
+	}
+	return nil
+}
+
+func (x *JoinTokenRecord) GetReplace() bool {
+	if x != nil {
+		return x.Replace
+	}
+	return false
+}
+
+func (x *JoinTokenRecord) GetUsedBy() []byte {
+	if x != nil {
+		return x.UsedBy
+	}
+	return nil
+}
+
+func (x *JoinTokenRecord) GetCreator() string {
+	if x != nil {
+		return x.Creator
+	}
+	return ""
+}
+
+// A user, as stored.
+type UserRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	User  *User                  `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	// DER SubjectPublicKeyInfo, or else the token's hash.
+	PublicKey     []byte `protobuf:"bytes,2,opt,name=public_key,json=publicKey,proto3" json:"public_key,omitempty"`
+	TokenHash     string `protobuf:"bytes,3,opt,name=token_hash,json=tokenHash,proto3" json:"token_hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UserRecord) Reset() {
+	*x = UserRecord{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UserRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UserRecord) ProtoMessage() {}
+
+func (x *UserRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UserRecord.ProtoReflect.Descriptor instead.
+func (*UserRecord) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *UserRecord) GetUser() *User {
+	if x != nil {
+		return x.User
+	}
+	return nil
+}
+
+func (x *UserRecord) GetPublicKey() []byte {
+	if x != nil {
+		return x.PublicKey
+	}
+	return nil
+}
+
+func (x *UserRecord) GetTokenHash() string {
+	if x != nil {
+		return x.TokenHash
+	}
+	return ""
+}
+
 var File_hookfleet_v1_access_proto protoreflect.FileDescriptor
 
 const file_hookfleet_v1_access_proto_rawDesc = "" +
 	"\n" +
-	"\x19hookfleet/v1/access.proto\x12\fhookfleet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\">\n" +
+	"\x19hookfleet/v1/access.proto\x12\fhookfleet.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18hookfleet/v1/store.proto\">\n" +
 	"\aRefusal\x123\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x1b.hookfleet.v1.RefusalReasonR\x06reason\"5\n" +
 	"\vJoinRequest\x12\x14\n" +
@@ -1507,20 +1771,17 @@ const file_hookfleet_v1_access_proto_rawDesc = "" +
 	"\x12RevokeUserResponse\"\x12\n" +
 	"\x10ListUsersRequest\"=\n" +
 	"\x11ListUsersResponse\x12(\n" +
-	"\x05users\x18\x01 \x03(\v2\x12.hookfleet.v1.UserR\x05users\"Q\n" +
+	"\x05users\x18\x01 \x03(\v2\x12.hookfleet.v1.UserR\x05users\"\xb1\x01\n" +
 	"\x13ListAuditLogRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x02 \x01(\tR\tpageToken\"n\n" +
-	"\x14ListAuditLogResponse\x12.\n" +
-	"\achanges\x18\x01 \x03(\v2\x14.hookfleet.v1.ChangeR\achanges\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x96\x01\n" +
-	"\x06Change\x12.\n" +
-	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
-	"\x05actor\x18\x02 \x01(\tR\x05actor\x12\x16\n" +
-	"\x06action\x18\x03 \x01(\tR\x06action\x12\x16\n" +
-	"\x06object\x18\x04 \x01(\tR\x06object\x12\x16\n" +
-	"\x06detail\x18\x05 \x01(\tR\x06detail\"f\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\x12\x12\n" +
+	"\x04user\x18\x03 \x01(\tR\x04user\x12\x18\n" +
+	"\asubject\x18\x04 \x01(\tR\asubject\x120\n" +
+	"\x05since\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\"r\n" +
+	"\x14ListAuditLogResponse\x122\n" +
+	"\aentries\x18\x01 \x03(\v2\x18.hookfleet.v1.AuditEntryR\aentries\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"f\n" +
 	"\x0fRotateCARequest\x12\x14\n" +
 	"\x05begin\x18\x01 \x01(\bR\x05begin\x12'\n" +
 	"\x0fcertificate_pem\x18\x02 \x01(\fR\x0ecertificatePem\x12\x14\n" +
@@ -1530,11 +1791,37 @@ const file_hookfleet_v1_access_proto_rawDesc = "" +
 	"\x06signer\x18\x02 \x01(\tR\x06signer\x124\n" +
 	"\aexpires\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x1f\n" +
 	"\vwaiting_for\x18\x04 \x03(\tR\n" +
-	"waitingFor*e\n" +
+	"waitingFor\"\x82\x01\n" +
+	"\x0fAuthorityRecord\x12<\n" +
+	"\vgenerations\x18\x01 \x03(\v2\x1a.hookfleet.v1.CAGenerationR\vgenerations\x121\n" +
+	"\x05phase\x18\x02 \x01(\x0e2\x1b.hookfleet.v1.RotationPhaseR\x05phase\"q\n" +
+	"\fCAGeneration\x12 \n" +
+	"\vcertificate\x18\x01 \x01(\fR\vcertificate\x12\x12\n" +
+	"\x04salt\x18\x02 \x01(\fR\x04salt\x12+\n" +
+	"\x11cross_certificate\x18\x03 \x01(\fR\x10crossCertificate\"V\n" +
+	"\fSignerRecord\x12\x12\n" +
+	"\x04host\x18\x01 \x01(\tR\x04host\x12\x18\n" +
+	"\asigning\x18\x02 \x01(\tR\asigning\x12\x18\n" +
+	"\aholding\x18\x03 \x01(\tR\aholding\"\x92\x02\n" +
+	"\x0fJoinTokenRecord\x12A\n" +
+	"\x06labels\x18\x01 \x03(\v2).hookfleet.v1.JoinTokenRecord.LabelsEntryR\x06labels\x124\n" +
+	"\aexpires\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x18\n" +
+	"\areplace\x18\x03 \x01(\bR\areplace\x12\x17\n" +
+	"\aused_by\x18\x04 \x01(\fR\x06usedBy\x12\x18\n" +
+	"\acreator\x18\x05 \x01(\tR\acreator\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"r\n" +
+	"\n" +
+	"UserRecord\x12&\n" +
+	"\x04user\x18\x01 \x01(\v2\x12.hookfleet.v1.UserR\x04user\x12\x1d\n" +
+	"\n" +
+	"public_key\x18\x02 \x01(\fR\tpublicKey\x12\x1d\n" +
+	"\n" +
+	"token_hash\x18\x03 \x01(\tR\ttokenHash*I\n" +
 	"\rRefusalReason\x12\x1e\n" +
 	"\x1aREFUSAL_REASON_UNSPECIFIED\x10\x00\x12\x18\n" +
-	"\x14REFUSAL_REASON_RENEW\x10\x01\x12\x1a\n" +
-	"\x16REFUSAL_REASON_REVOKED\x10\x02*U\n" +
+	"\x14REFUSAL_REASON_RENEW\x10\x01*U\n" +
 	"\x04Role\x12\x14\n" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\x0f\n" +
 	"\vROLE_VIEWER\x10\x01\x12\x16\n" +
@@ -1574,7 +1861,7 @@ func file_hookfleet_v1_access_proto_rawDescGZIP() []byte {
 }
 
 var file_hookfleet_v1_access_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_hookfleet_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_hookfleet_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_hookfleet_v1_access_proto_goTypes = []any{
 	(RefusalReason)(0),              // 0: hookfleet.v1.RefusalReason
 	(Role)(0),                       // 1: hookfleet.v1.Role
@@ -1599,56 +1886,67 @@ var file_hookfleet_v1_access_proto_goTypes = []any{
 	(*ListUsersResponse)(nil),       // 20: hookfleet.v1.ListUsersResponse
 	(*ListAuditLogRequest)(nil),     // 21: hookfleet.v1.ListAuditLogRequest
 	(*ListAuditLogResponse)(nil),    // 22: hookfleet.v1.ListAuditLogResponse
-	(*Change)(nil),                  // 23: hookfleet.v1.Change
-	(*RotateCARequest)(nil),         // 24: hookfleet.v1.RotateCARequest
-	(*RotateCAResponse)(nil),        // 25: hookfleet.v1.RotateCAResponse
-	nil,                             // 26: hookfleet.v1.CreateJoinTokenRequest.LabelsEntry
-	(*durationpb.Duration)(nil),     // 27: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),   // 28: google.protobuf.Timestamp
+	(*RotateCARequest)(nil),         // 23: hookfleet.v1.RotateCARequest
+	(*RotateCAResponse)(nil),        // 24: hookfleet.v1.RotateCAResponse
+	(*AuthorityRecord)(nil),         // 25: hookfleet.v1.AuthorityRecord
+	(*CAGeneration)(nil),            // 26: hookfleet.v1.CAGeneration
+	(*SignerRecord)(nil),            // 27: hookfleet.v1.SignerRecord
+	(*JoinTokenRecord)(nil),         // 28: hookfleet.v1.JoinTokenRecord
+	(*UserRecord)(nil),              // 29: hookfleet.v1.UserRecord
+	nil,                             // 30: hookfleet.v1.CreateJoinTokenRequest.LabelsEntry
+	nil,                             // 31: hookfleet.v1.JoinTokenRecord.LabelsEntry
+	(*durationpb.Duration)(nil),     // 32: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 33: google.protobuf.Timestamp
+	(*AuditEntry)(nil),              // 34: hookfleet.v1.AuditEntry
 }
 var file_hookfleet_v1_access_proto_depIdxs = []int32{
 	0,  // 0: hookfleet.v1.Refusal.reason:type_name -> hookfleet.v1.RefusalReason
-	27, // 1: hookfleet.v1.RenewResponse.renew_after:type_name -> google.protobuf.Duration
-	26, // 2: hookfleet.v1.CreateJoinTokenRequest.labels:type_name -> hookfleet.v1.CreateJoinTokenRequest.LabelsEntry
-	27, // 3: hookfleet.v1.CreateJoinTokenRequest.ttl:type_name -> google.protobuf.Duration
-	28, // 4: hookfleet.v1.CreateJoinTokenResponse.expires:type_name -> google.protobuf.Timestamp
+	32, // 1: hookfleet.v1.RenewResponse.renew_after:type_name -> google.protobuf.Duration
+	30, // 2: hookfleet.v1.CreateJoinTokenRequest.labels:type_name -> hookfleet.v1.CreateJoinTokenRequest.LabelsEntry
+	32, // 3: hookfleet.v1.CreateJoinTokenRequest.ttl:type_name -> google.protobuf.Duration
+	33, // 4: hookfleet.v1.CreateJoinTokenResponse.expires:type_name -> google.protobuf.Timestamp
 	1,  // 5: hookfleet.v1.User.role:type_name -> hookfleet.v1.Role
-	28, // 6: hookfleet.v1.User.created:type_name -> google.protobuf.Timestamp
-	28, // 7: hookfleet.v1.User.expires:type_name -> google.protobuf.Timestamp
-	28, // 8: hookfleet.v1.User.revoked:type_name -> google.protobuf.Timestamp
+	33, // 6: hookfleet.v1.User.created:type_name -> google.protobuf.Timestamp
+	33, // 7: hookfleet.v1.User.expires:type_name -> google.protobuf.Timestamp
+	33, // 8: hookfleet.v1.User.revoked:type_name -> google.protobuf.Timestamp
 	1,  // 9: hookfleet.v1.CreateUserRequest.role:type_name -> hookfleet.v1.Role
-	27, // 10: hookfleet.v1.CreateUserRequest.token_ttl:type_name -> google.protobuf.Duration
+	32, // 10: hookfleet.v1.CreateUserRequest.token_ttl:type_name -> google.protobuf.Duration
 	14, // 11: hookfleet.v1.CreateUserResponse.user:type_name -> hookfleet.v1.User
 	14, // 12: hookfleet.v1.ListUsersResponse.users:type_name -> hookfleet.v1.User
-	23, // 13: hookfleet.v1.ListAuditLogResponse.changes:type_name -> hookfleet.v1.Change
-	28, // 14: hookfleet.v1.Change.time:type_name -> google.protobuf.Timestamp
+	33, // 13: hookfleet.v1.ListAuditLogRequest.since:type_name -> google.protobuf.Timestamp
+	34, // 14: hookfleet.v1.ListAuditLogResponse.entries:type_name -> hookfleet.v1.AuditEntry
 	2,  // 15: hookfleet.v1.RotateCAResponse.phase:type_name -> hookfleet.v1.RotationPhase
-	28, // 16: hookfleet.v1.RotateCAResponse.expires:type_name -> google.protobuf.Timestamp
-	4,  // 17: hookfleet.v1.EnrollService.Join:input_type -> hookfleet.v1.JoinRequest
-	6,  // 18: hookfleet.v1.EnrollService.Renew:input_type -> hookfleet.v1.RenewRequest
-	8,  // 19: hookfleet.v1.AccessService.CreateJoinToken:input_type -> hookfleet.v1.CreateJoinTokenRequest
-	10, // 20: hookfleet.v1.AccessService.RevokeCluster:input_type -> hookfleet.v1.RevokeClusterRequest
-	12, // 21: hookfleet.v1.AccessService.RemoveCluster:input_type -> hookfleet.v1.RemoveClusterRequest
-	15, // 22: hookfleet.v1.AccessService.CreateUser:input_type -> hookfleet.v1.CreateUserRequest
-	17, // 23: hookfleet.v1.AccessService.RevokeUser:input_type -> hookfleet.v1.RevokeUserRequest
-	19, // 24: hookfleet.v1.AccessService.ListUsers:input_type -> hookfleet.v1.ListUsersRequest
-	21, // 25: hookfleet.v1.AccessService.ListAuditLog:input_type -> hookfleet.v1.ListAuditLogRequest
-	24, // 26: hookfleet.v1.AccessService.RotateCA:input_type -> hookfleet.v1.RotateCARequest
-	5,  // 27: hookfleet.v1.EnrollService.Join:output_type -> hookfleet.v1.JoinResponse
-	7,  // 28: hookfleet.v1.EnrollService.Renew:output_type -> hookfleet.v1.RenewResponse
-	9,  // 29: hookfleet.v1.AccessService.CreateJoinToken:output_type -> hookfleet.v1.CreateJoinTokenResponse
-	11, // 30: hookfleet.v1.AccessService.RevokeCluster:output_type -> hookfleet.v1.RevokeClusterResponse
-	13, // 31: hookfleet.v1.AccessService.RemoveCluster:output_type -> hookfleet.v1.RemoveClusterResponse
-	16, // 32: hookfleet.v1.AccessService.CreateUser:output_type -> hookfleet.v1.CreateUserResponse
-	18, // 33: hookfleet.v1.AccessService.RevokeUser:output_type -> hookfleet.v1.RevokeUserResponse
-	20, // 34: hookfleet.v1.AccessService.ListUsers:output_type -> hookfleet.v1.ListUsersResponse
-	22, // 35: hookfleet.v1.AccessService.ListAuditLog:output_type -> hookfleet.v1.ListAuditLogResponse
-	25, // 36: hookfleet.v1.AccessService.RotateCA:output_type -> hookfleet.v1.RotateCAResponse
-	27, // [27:37] is the sub-list for method output_type
-	17, // [17:27] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	33, // 16: hookfleet.v1.RotateCAResponse.expires:type_name -> google.protobuf.Timestamp
+	26, // 17: hookfleet.v1.AuthorityRecord.generations:type_name -> hookfleet.v1.CAGeneration
+	2,  // 18: hookfleet.v1.AuthorityRecord.phase:type_name -> hookfleet.v1.RotationPhase
+	31, // 19: hookfleet.v1.JoinTokenRecord.labels:type_name -> hookfleet.v1.JoinTokenRecord.LabelsEntry
+	33, // 20: hookfleet.v1.JoinTokenRecord.expires:type_name -> google.protobuf.Timestamp
+	14, // 21: hookfleet.v1.UserRecord.user:type_name -> hookfleet.v1.User
+	4,  // 22: hookfleet.v1.EnrollService.Join:input_type -> hookfleet.v1.JoinRequest
+	6,  // 23: hookfleet.v1.EnrollService.Renew:input_type -> hookfleet.v1.RenewRequest
+	8,  // 24: hookfleet.v1.AccessService.CreateJoinToken:input_type -> hookfleet.v1.CreateJoinTokenRequest
+	10, // 25: hookfleet.v1.AccessService.RevokeCluster:input_type -> hookfleet.v1.RevokeClusterRequest
+	12, // 26: hookfleet.v1.AccessService.RemoveCluster:input_type -> hookfleet.v1.RemoveClusterRequest
+	15, // 27: hookfleet.v1.AccessService.CreateUser:input_type -> hookfleet.v1.CreateUserRequest
+	17, // 28: hookfleet.v1.AccessService.RevokeUser:input_type -> hookfleet.v1.RevokeUserRequest
+	19, // 29: hookfleet.v1.AccessService.ListUsers:input_type -> hookfleet.v1.ListUsersRequest
+	21, // 30: hookfleet.v1.AccessService.ListAuditLog:input_type -> hookfleet.v1.ListAuditLogRequest
+	23, // 31: hookfleet.v1.AccessService.RotateCA:input_type -> hookfleet.v1.RotateCARequest
+	5,  // 32: hookfleet.v1.EnrollService.Join:output_type -> hookfleet.v1.JoinResponse
+	7,  // 33: hookfleet.v1.EnrollService.Renew:output_type -> hookfleet.v1.RenewResponse
+	9,  // 34: hookfleet.v1.AccessService.CreateJoinToken:output_type -> hookfleet.v1.CreateJoinTokenResponse
+	11, // 35: hookfleet.v1.AccessService.RevokeCluster:output_type -> hookfleet.v1.RevokeClusterResponse
+	13, // 36: hookfleet.v1.AccessService.RemoveCluster:output_type -> hookfleet.v1.RemoveClusterResponse
+	16, // 37: hookfleet.v1.AccessService.CreateUser:output_type -> hookfleet.v1.CreateUserResponse
+	18, // 38: hookfleet.v1.AccessService.RevokeUser:output_type -> hookfleet.v1.RevokeUserResponse
+	20, // 39: hookfleet.v1.AccessService.ListUsers:output_type -> hookfleet.v1.ListUsersResponse
+	22, // 40: hookfleet.v1.AccessService.ListAuditLog:output_type -> hookfleet.v1.ListAuditLogResponse
+	24, // 41: hookfleet.v1.AccessService.RotateCA:output_type -> hookfleet.v1.RotateCAResponse
+	32, // [32:42] is the sub-list for method output_type
+	22, // [22:32] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_hookfleet_v1_access_proto_init() }
@@ -1656,6 +1954,7 @@ func file_hookfleet_v1_access_proto_init() {
 	if File_hookfleet_v1_access_proto != nil {
 		return
 	}
+	file_hookfleet_v1_store_proto_init()
 	file_hookfleet_v1_access_proto_msgTypes[12].OneofWrappers = []any{
 		(*CreateUserRequest_Csr)(nil),
 		(*CreateUserRequest_TokenTtl)(nil),
@@ -1666,7 +1965,7 @@ func file_hookfleet_v1_access_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hookfleet_v1_access_proto_rawDesc), len(file_hookfleet_v1_access_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   24,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -4,21 +4,20 @@ package atomicfile
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 )
 
 // Write replaces the file with data. Only its owner can read it.
 func Write(path string, data []byte) error {
-	return WriteFunc(path, func(w io.Writer) error {
-		_, err := w.Write(data)
+	return WriteFunc(path, func(file *os.File) error {
+		_, err := file.Write(data)
 		return err
 	})
 }
 
 // WriteFunc replaces the file with what fill writes, unless fill fails. A symbolic link is followed, not replaced.
-func WriteFunc(path string, fill func(io.Writer) error) error {
+func WriteFunc(path string, fill func(*os.File) error) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}

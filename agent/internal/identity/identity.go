@@ -18,7 +18,6 @@ import (
 	"google.golang.org/grpc"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
 
-	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/hubclient"
 	"hookfleet.dev/hookfleet/pkg/pki"
 )
@@ -93,27 +92,35 @@ func (id *Identity) joinIfNeeded(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("join the hub: give --join-token-file a token from 'hubctl token create': %w", err)
 	}
-	err = id.join(ctx, token)
-	if hubclient.RefusalReason(err) == api.RefusalReason_REFUSAL_REASON_REVOKED {
-		if err = id.replaceKey(ctx); err == nil {
-			err = id.join(ctx, token)
-		}
-	}
-	if err != nil {
+	if err := id.join(ctx, token); err != nil {
 		return fmt.Errorf("join the hub as %s: %w", token.Cluster, err)
 	}
 	return nil
 }
 
+// join always registers a new key, since the old one may be why the cluster was revoked. The key is saved before
+// the hub hears of it, so that no crash can lose a registered key.
 func (id *Identity) join(ctx context.Context, token pki.JoinToken) error {
+	if id.saved.nextKey == nil {
+		key, err := pki.NewKey()
+		if err != nil {
+			return err
+		}
+		prepared := *id.saved
+		prepared.nextKey = key
+		if err := id.save(ctx, &prepared); err != nil {
+			return err
+		}
+		id.saved = &prepared
+	}
 	call, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	credential, err := id.options.Dialer.Join(call, token, id.saved.key)
+	credential, err := id.options.Dialer.Join(call, token, id.saved.nextKey)
 	if err != nil {
 		return err
 	}
 	id.options.Log.Info("joined the hub", "cluster", credential.Name())
-	id.saved.tokenHash = token.Hash()
+	id.saved.tokenHash, id.saved.nextKey = token.Hash(), nil
 	id.adopt(ctx, credential)
 	return nil
 }
@@ -142,7 +149,7 @@ func (id *Identity) renew(ctx context.Context, conn *grpc.ClientConn) (time.Dura
 	defer id.mu.Unlock()
 	call, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	renewed, after, err := id.saved.credential.Renew(call, conn)
+	renewed, after, err := id.credential.Load().Renew(call, conn)
 	if err != nil {
 		return 0, err
 	}
@@ -160,7 +167,7 @@ func (id *Identity) adopt(ctx context.Context, credential *hubclient.Credential)
 	id.saved.credential = credential
 	id.credential.Store(credential)
 	err := id.save(ctx, id.saved)
-	id.unsaved = err != nil && !errors.Is(err, errOvertaken)
+	id.unsaved = err != nil
 	if err != nil {
 		id.options.Log.Warn("the new certificate is in use but not saved", "error", err)
 	}

@@ -1,8 +1,10 @@
 package identity
 
 import (
+	"bytes"
 	"context"
 	"crypto"
+	"errors"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,60 +16,54 @@ import (
 	"hookfleet.dev/hookfleet/pkg/pki"
 )
 
-// The Secret's fields, beside tls.key and tls.crt.
+// The Secret's fields.
 const (
-	trustField  = "ca.crt"
-	tokenField  = "join-token.sha256"
-	formatField = "format"
-	format      = "1"
+	keyField         = corev1.TLSPrivateKeyKey
+	certificateField = corev1.TLSCertKey
+	trustField       = "ca.crt"
+	nextKeyField     = "next.key"
+	tokenField       = "join-token.sha256"
+	formatField      = "format"
 )
+
+const format = "1"
+
+var errOvertaken = errors.New("another agent has put its key there")
 
 // saved is the content of the Secret.
 type saved struct {
-	key crypto.Signer
-	// credential is nil until the hub has accepted the key.
+	// credential is nil until the cluster has joined.
 	credential *hubclient.Credential
-	tokenHash  string
+	// tokenHash is of the token that it joined with.
+	tokenHash string
+	// nextKey is the key that a join in progress offers.
+	nextKey crypto.Signer
 }
 
-// load reads the Secret, which another leader may have changed, or makes it. What is in memory stands in while the
-// API server is down, and restores a deleted Secret.
+// load reads the Secret, which another leader may have changed. What is in memory stands in while the API server is
+// down, and restores a deleted Secret.
 func (id *Identity) load(ctx context.Context) error {
-	call, cancel := context.WithTimeout(ctx, callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	secret, err := id.options.Secrets.Get(call, names.IdentitySecret, metav1.GetOptions{})
+	secret, err := id.options.Secrets.Get(ctx, names.IdentitySecret, metav1.GetOptions{})
 	switch {
 	case err != nil && id.saved != nil:
 		id.unsaved = id.unsaved || apierrors.IsNotFound(err)
 		return nil
 	case apierrors.IsNotFound(err):
-		return id.replaceKey(ctx)
+		id.saved = &saved{}
+		return nil
 	case err != nil:
 		return fmt.Errorf("read the Secret %s: %w", names.IdentitySecret, err)
-	case id.unsaved:
+	case id.unsaved && id.saved.owns(secret):
 		return nil
 	}
 	loaded, err := decode(secret.Data)
 	if err != nil {
 		return fmt.Errorf("the Secret %s is not usable: %w", names.IdentitySecret, err)
 	}
-	id.saved = loaded
+	id.saved, id.unsaved = loaded, false
 	id.credential.Store(loaded.credential)
-	return nil
-}
-
-// replaceKey saves a new key before the hub hears of it, so that no crash can leave a registered key lost.
-func (id *Identity) replaceKey(ctx context.Context) error {
-	key, err := pki.NewKey()
-	if err != nil {
-		return err
-	}
-	fresh := &saved{key: key}
-	if err := id.save(ctx, fresh); err != nil {
-		return err
-	}
-	id.saved, id.unsaved = fresh, false
-	id.credential.Store(nil)
 	return nil
 }
 
@@ -83,9 +79,8 @@ func (id *Identity) save(ctx context.Context, content *saved) error {
 	case apierrors.IsNotFound(err):
 		secret = &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: names.IdentitySecret}, Data: data}
 		_, err = id.options.Secrets.Create(ctx, secret, metav1.CreateOptions{})
-	case err == nil && !id.holdsKeyOf(secret):
-		// The key in the Secret may be registered already, so it wins.
-		return errOvertaken
+	case err == nil && !content.owns(secret):
+		err = errOvertaken
 	case err == nil:
 		secret.Data = data
 		_, err = id.options.Secrets.Update(ctx, secret, metav1.UpdateOptions{})
@@ -96,39 +91,50 @@ func (id *Identity) save(ctx context.Context, content *saved) error {
 	return nil
 }
 
-var errOvertaken = fmt.Errorf("another agent has put its key into the Secret %s", names.IdentitySecret)
-
-func (id *Identity) holdsKeyOf(secret *corev1.Secret) bool {
-	if id.saved == nil {
-		return false
+// owns reports whether s may replace the Secret's content: it must not lose a key that may be the registered one.
+func (s *saved) owns(secret *corev1.Secret) bool {
+	ours, err := s.encode()
+	newest, found := secret.Data[nextKeyField]
+	if !found {
+		newest = secret.Data[keyField]
 	}
-	key, err := pki.EncodeKey(id.saved.key)
-	return err == nil && string(key) == string(secret.Data[corev1.TLSPrivateKeyKey])
+	return err == nil && (len(newest) == 0 || bytes.Equal(newest, ours[keyField]) || bytes.Equal(newest, ours[nextKeyField]))
 }
 
-func (s *saved) encode() (map[string][]byte, error) {
-	key, err := pki.EncodeKey(s.key)
-	data := map[string][]byte{formatField: []byte(format), corev1.TLSPrivateKeyKey: key}
+func (s *saved) encode() (data map[string][]byte, err error) {
+	data = map[string][]byte{formatField: []byte(format)}
+	if s.nextKey != nil {
+		if data[nextKeyField], err = pki.EncodeKey(s.nextKey); err != nil {
+			return nil, err
+		}
+	}
 	if s.credential != nil {
-		data[corev1.TLSCertKey] = pki.EncodeCertificates(s.credential.Certificate)
+		data[certificateField] = pki.EncodeCertificates(s.credential.Certificate)
 		data[trustField] = pki.EncodeCertificates(s.credential.Trust...)
 		data[tokenField] = []byte(s.tokenHash)
+		data[keyField], err = pki.EncodeKey(s.credential.Key)
 	}
 	return data, err
 }
 
-func decode(data map[string][]byte) (*saved, error) {
-	if found := string(data[formatField]); found != format {
-		return nil, fmt.Errorf("it has format %q and this agent reads %q: run a newer agent, or delete the Secret and join again", found, format)
+func decode(data map[string][]byte) (loaded *saved, err error) {
+	const remedy = "delete the Secret and join with a new token"
+	loaded = &saved{tokenHash: string(data[tokenField])}
+	if found := string(data[formatField]); found != format && len(data) > 0 {
+		return nil, fmt.Errorf("it has format %q and this agent reads %q; run a newer agent, or %s", found, format, remedy)
 	}
-	key, err := pki.ParseKey(data[corev1.TLSPrivateKeyKey])
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w: delete the Secret and join again", corev1.TLSPrivateKeyKey, err)
+	if text, found := data[nextKeyField]; found {
+		if loaded.nextKey, err = pki.ParseKey(text); err != nil {
+			return nil, fmt.Errorf("%s: %w; %s", nextKeyField, err, remedy)
+		}
 	}
-	loaded := &saved{key: key, tokenHash: string(data[tokenField])}
-	if certificate := data[corev1.TLSCertKey]; len(certificate) > 0 {
-		if loaded.credential, err = hubclient.NewCredential(key, certificate, data[trustField]); err != nil {
-			return nil, fmt.Errorf("%w: delete the Secret and join again", err)
+	if text, found := data[keyField]; found {
+		key, err := pki.ParseKey(text)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w; %s", keyField, err, remedy)
+		}
+		if loaded.credential, err = hubclient.NewCredential(key, data[certificateField], data[trustField]); err != nil {
+			return nil, fmt.Errorf("%w; %s", err, remedy)
 		}
 	}
 	return loaded, nil
