@@ -75,6 +75,11 @@ func (f Flags) Apply(config *tls.Config) error {
 	return nil
 }
 
+// Option is Apply in the form of controller-runtime's TLSOpts. It validates the flags first, since an option cannot fail.
+func (f Flags) Option() (func(*tls.Config), error) {
+	return func(config *tls.Config) { _ = f.Apply(config) }, f.Validate()
+}
+
 func (f Flags) settings() *api.TLS {
 	settings := &api.TLS{MinVersion: f.MinVersion, CipherSuites: f.CipherSuites}
 	Normalize(settings)

@@ -76,10 +76,8 @@ func (p *Profile) raise(floor *api.TLS, ownSuites bool) {
 // MinVersion returns the lowest version that the profile accepts.
 func (p *Profile) MinVersion() uint16 { return p.minVersion }
 
-// AllowsSuite reports whether the profile accepts a suite of TLS 1.2 or lower.
-func (p *Profile) AllowsSuite(id uint16) bool {
-	return p.minVersion < tls.VersionTLS13 && slices.Contains(p.suites, id)
-}
+// AllowsSuite reports whether a suite of TLS 1.2 or lower is on the profile's list.
+func (p *Profile) AllowsSuite(id uint16) bool { return slices.Contains(p.suites, id) }
 
 // Covers reports whether p lets in every caller that other does, so that changing to p can lock nobody out.
 func (p *Profile) Covers(other *Profile) bool {
