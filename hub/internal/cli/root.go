@@ -39,8 +39,11 @@ and 2 for unusable input or no hub.`,
 		newHistoryCommand(a), newDiffCommand(a), newDenialsCommand(a), newViolationsCommand(a))
 	addSection("Work without a hub", newCheckCommand(a), newTestCommand(a))
 	addSection("Manage clusters, people and the hub",
-		commandGroup("cluster", "Label, revoke or remove a cluster", newClusterLabelCommand(a)),
-		newResumeCommand(a))
+		newTokenCommand(a),
+		commandGroup("cluster", "Label, revoke or remove a cluster",
+			newClusterLabelCommand(a), newClusterRevokeCommand(a), newClusterRemoveCommand(a)),
+		newUserCommand(a), newTLSCommand(a, newRotateCACommand(a)), newAuditLogCommand(a),
+		newBackupCommand(a), newResumeCommand(a))
 	root.AddCommand(version.Command())
 	return root
 }
