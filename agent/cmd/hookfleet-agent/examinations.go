@@ -1,16 +1,29 @@
 package main
 
 import (
+	"cmp"
 	"context"
 
 	"hookfleet.dev/hookfleet/agent/internal/audit"
 	"hookfleet.dev/hookfleet/agent/internal/clustercache"
+	"hookfleet.dev/hookfleet/agent/internal/converge"
+	"hookfleet.dev/hookfleet/agent/internal/tlsscan"
+	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/engine"
 )
 
 // examinations lists what the leader finds out when the policies change, and periodically.
 func (s *syncRole) examinations(scanner *audit.Scanner) ([]audit.Examination, error) {
+	webhooks, err := tlsscan.New(s.config)
+	if err != nil {
+		return nil, err
+	}
 	return []audit.Examination{
+		{Name: "other webhooks' TLS", Interval: s.scanInterval, Examine: func(ctx context.Context, policies *converge.Policies) (*api.Findings, error) {
+			// While scanning is off, an empty report replaces the last one.
+			report, err := webhooks.Scan(ctx, policies.TLS.GetSettings())
+			return &api.Findings{Kind: &api.Findings_Tls{Tls: cmp.Or(report, &api.TLSReport{})}}, err
+		}},
 		{Name: "violations", Interval: s.scanInterval, Examine: scanner.Examine},
 	}, nil
 }

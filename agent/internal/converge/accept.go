@@ -98,7 +98,10 @@ func (a Acceptor) Accept(current *Policies, wanted []*api.Assignment) (*Policies
 		return policies, rejections
 	}
 	// The revisions do not go together, so those that changed are let in one at a time.
-	policies, _ := a.combine(kept) // A part of what ran together does too.
+	policies, err := a.combine(kept)
+	if err != nil {
+		policies = current // Only at the very edge of a limit does a part of what ran together not fit.
+	}
 	for i := range next {
 		if next[i].Revision == nil || proto.Equal(next[i].Assignment, kept[i].Assignment) {
 			continue

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/admissionregistration/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 )
@@ -26,8 +27,12 @@ func fromEnforcer(expression metav1.LabelSelectorRequirement) bool {
 }
 
 // withEnforcer returns the wanted hooks with the exclusions that the enforcer has added to the live ones, and the
-// labels that those exclude.
+// labels that those exclude. Nothing is carried over from another registration, where the same expression may have
+// been a policy's own.
 func withEnforcer(wanted, live []v1.ValidatingWebhook) ([]v1.ValidatingWebhook, []string) {
+	if len(live) == 0 || !equality.Semantic.DeepEqual(stampOf(live), stampOf(wanted)) {
+		return wanted, nil
+	}
 	present := map[string][]metav1.LabelSelectorRequirement{}
 	for _, hook := range live {
 		if hook.NamespaceSelector != nil {
@@ -48,4 +53,9 @@ func withEnforcer(wanted, live []v1.ValidatingWebhook) ([]v1.ValidatingWebhook, 
 		hooks[i].NamespaceSelector = &metav1.LabelSelector{MatchExpressions: expressions}
 	}
 	return hooks, sets.List(excluded)
+}
+
+// stampOf returns the selector of the probe's hook, which is the last and holds the stamp.
+func stampOf(hooks []v1.ValidatingWebhook) *metav1.LabelSelector {
+	return hooks[len(hooks)-1].ObjectSelector
 }

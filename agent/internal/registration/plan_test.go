@@ -1,0 +1,157 @@
+package registration
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/admission"
+
+	"hookfleet.dev/hookfleet/pkg/engine"
+)
+
+func planOf(scopes ...engine.Scope) *Plan { return newPlan(scopes, scopes) }
+
+func scopeOn(resource string, hook engine.Hooks) engine.Scope {
+	return engine.Scope{Policy: "p", Rule: resource, Hook: hook, Rules: []v1.RuleWithOperations{everyRequestFor(resource)}}
+}
+
+func create(resource, namespace string) request {
+	return newRequest(admission.Create, corev1.SchemeGroupVersion.WithResource(resource), "", namespace, "app", users[0])
+}
+
+func TestEveryRuleJudgesItsRequestsOnceAndTheFloorHolds(t *testing.T) {
+	r, needed := rand.New(rand.NewPCG(1, 1)), 0
+	for range 80 {
+		scopes := randomScopes(r)
+		hooks := newRouter(planOf(scopes...))
+		for range 150 {
+			q := randomRequest(r)
+			went := hooks.route(t, q)
+			require.LessOrEqual(t, max(went.judged[engine.HookClosed], went.judged[engine.HookOpen]), 1, "%s is judged twice", q)
+			require.False(t, q.unhooked() && len(went.judged) > 0, "%s reaches a hook", q)
+			require.False(t, q.onFloor() && went.failClosed, "%s is blocked while the webhook is down", q)
+			for _, scope := range scopes {
+				if q.needs(t, scope) {
+					needed++
+					require.Equal(t, 1, went.judged[scope.Hook], "%s slips past %+v", q, scope)
+					require.False(t, scope.Hook == engine.HookClosed && !q.onFloor() && !went.failClosed, "%s fails open", q)
+				}
+			}
+		}
+	}
+	require.Greater(t, needed, 1000, "the generator has stopped producing matches")
+}
+
+func TestAChangeRelaxesAtOnceNeverWidensAndOpensNoGap(t *testing.T) {
+	r, kept := rand.New(rand.NewPCG(2, 2)), 0
+	for range 60 {
+		old, next := randomScopes(r), randomScopes(r)
+		next[0] = old[0]
+		next[0].Hook = pick(r, engine.HookClosed, engine.HookOpen)
+		oldPlan, nextPlan := planOf(old...), planOf(next...)
+		if r.IntN(2) == 0 {
+			oldPlan = Adopt(&v1.ValidatingWebhookConfiguration{Webhooks: testSite.Render(oldPlan, nil).Webhooks}, oldPlan)
+		}
+		before, between, after := newRouter(oldPlan), newRouter(oldPlan.Toward(nextPlan)), newRouter(nextPlan)
+		for range 150 {
+			q := randomRequest(r)
+			went := between.route(t, q)
+			if went.failClosed {
+				require.True(t, before.route(t, q).failClosed, "%s newly depends on the webhook", q)
+				require.True(t, slices.ContainsFunc(next, func(scope engine.Scope) bool {
+					return scope.Hook == engine.HookClosed && q.matches(t, scope.Rules, nil, nil)
+				}) || after.route(t, q).failClosed, "%s is still blocked", q)
+			}
+			if q.needs(t, old[0]) {
+				kept++
+				require.NotZero(t, went.judged[next[0].Hook], "%s slips past pods with the new policy", q)
+				require.NotZero(t, went.judged[old[0].Hook], "%s slips past pods with the old policy", q)
+			}
+		}
+	}
+	require.Greater(t, kept, 200, "the generator has stopped producing matches")
+}
+
+func TestAddingARuleChangesNothingUntilPodsServeIt(t *testing.T) {
+	old := planOf(scopeOn("pods", engine.HookClosed))
+	next := planOf(scopeOn("pods", engine.HookClosed), scopeOn("services", engine.HookClosed), scopeOn("secrets", engine.HookOpen))
+	assert.Equal(t, testSite.Render(old, nil), testSite.Render(old.Toward(next), nil))
+}
+
+func TestANewLeaderKeepsWhatTheLastOneRegistered(t *testing.T) {
+	r := rand.New(rand.NewPCG(3, 3))
+	for range 200 {
+		plan := planOf(randomScopes(r)...)
+		hooks := testSite.Render(plan, nil)
+		adopted := Adopt(&v1.ValidatingWebhookConfiguration{Webhooks: hooks.Webhooks}, plan).Toward(plan)
+		before, after := newRouter(plan), newRouter(adopted)
+		if testSite.Render(adopted, nil).Stamp == hooks.Stamp {
+			continue
+		}
+		for range 100 {
+			q := randomRequest(r)
+			require.Equal(t, before.route(t, q).failClosed, after.route(t, q).failClosed, "%s", q)
+		}
+	}
+}
+
+func TestOneRulesReachDoesNotWidenAnothers(t *testing.T) {
+	pods, services, secrets := scopeOn("pods", engine.HookClosed), scopeOn("services", engine.HookClosed), scopeOn("secrets", engine.HookClosed)
+	pods.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{"tier": "a"}}
+	secrets.Condition = `!has(request.namespace) || !request.namespace.startsWith("team-")`
+	hooks := newRouter(planOf(pods, services, secrets))
+	for q, blocked := range map[*request]bool{
+		new(create("pods", "team-a")): true, new(create("pods", "team-b")): false,
+		new(create("services", "team-b")): true, new(create("configmaps", "team-a")): false,
+		new(create("secrets", "legacy")): true, new(create("secrets", "team-a")): false,
+	} {
+		assert.Equal(t, blocked, hooks.route(t, *q).failClosed, "%s", q)
+	}
+}
+
+func TestProtectIsExactAndJudgesOnce(t *testing.T) {
+	protect := func(condition string, selected map[string]string) engine.Scope {
+		scope := scopeOn("*/*", engine.HookProtect)
+		scope.Condition = "has(request.namespace) && " + condition
+		if selected != nil {
+			scope.NamespaceSelector = &metav1.LabelSelector{MatchLabels: selected}
+		}
+		return scope
+	}
+	hooks := newRouter(planOf(
+		protect(`request.namespace == "kube-system"`, nil),
+		protect(`request.namespace in ["kube-system", "team-a"]`, nil),
+		protect("true", map[string]string{"tier": "a"}),
+		protect("true", map[string]string{"tier": "b"}),
+	))
+	for namespace, want := range map[string]int{"kube-system": 1, "team-a": 1, "team-b": 1, "legacy": 0} {
+		went := hooks.route(t, create("pods", namespace))
+		assert.Equal(t, want, went.judged[engine.HookProtect], namespace)
+		assert.Equal(t, want == 1, went.failClosed, namespace)
+	}
+	assert.Empty(t, hooks.route(t, create("events", "kube-system")).judged)
+}
+
+func TestEachConversionHasAHookOfItsOwn(t *testing.T) {
+	plain, converted := scopeOn("horizontalpodautoscalers", engine.HookClosed), scopeOn("horizontalpodautoscalers", engine.HookClosed)
+	converted.ConvertTo, converted.Condition = "autoscaling/v1", `request.resource.version != "v1"`
+	plan := planOf(plain, converted)
+	hooks := testSite.Render(plan, nil)
+
+	var equivalent []v1.FailurePolicyType
+	for _, hook := range hooks.Webhooks {
+		if *hook.MatchPolicy == v1.Equivalent {
+			equivalent = append(equivalent, *hook.FailurePolicy)
+			assert.Contains(t, hook.MatchConditions, v1.MatchCondition{Name: scopeCondition, Expression: converted.Condition})
+		}
+	}
+	assert.Equal(t, []v1.FailurePolicyType{v1.Fail, v1.Ignore}, equivalent, "one above the floor and one on it")
+	adopted := Adopt(&v1.ValidatingWebhookConfiguration{Webhooks: hooks.Webhooks}, plan)
+	assert.Equal(t, hooks, testSite.Render(adopted.Toward(plan), nil))
+}
