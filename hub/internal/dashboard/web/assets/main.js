@@ -11,6 +11,7 @@ import { restoreTheme } from "./theme.js";
 
 /** Relative times and expiry warnings age even when nothing changes. */
 const ageingInterval = 30_000;
+const restAfterRefresh = 750;
 
 const app = /** @type {HTMLElement} */ (document.getElementById("app"));
 /** @type {import("./shell.js").ShellState} */
@@ -20,8 +21,9 @@ let signedOut = false;
 let shown;
 /** Numbers the loads, so that a slow answer never replaces a later one. */
 let latestLoad = 0;
-let loading = false;
-let changedWhileLoading = false;
+let refreshing = false;
+/** What has changed since it was last read. */
+const due = { page: false, frame: false };
 
 /** Updates the element that has the same ID. @param {HTMLElement} element */
 function update(element) {
@@ -52,10 +54,8 @@ async function readPage() {
 async function load() {
   const thisLoad = ++latestLoad;
   const address = location.hash;
-  loading = true;
   const [page, overview] = await Promise.allSettled([readPage(), api.overview()]);
-  if (thisLoad !== latestLoad) return;
-  loading = false;
+  if (thisLoad !== latestLoad || signedOut) return;
 
   if (overview.status === "fulfilled") state.overview = overview.value;
   if (page.status === "fulfilled") {
@@ -68,7 +68,6 @@ async function load() {
   } else {
     setContent(failure(page.reason, load), undefined);
   }
-  if (changedWhileLoading) refresh();
 }
 
 /** @param {import("./dom.js").Child} content @param {string | undefined} address */
@@ -79,12 +78,20 @@ function setContent(content, address) {
   update(h("div.page", { id: "page" }, content));
 }
 
-function refresh() {
-  changedWhileLoading = loading;
-  if (!loading && !signedOut && !document.hidden) load();
+/** Reads again at once, or after the rest that follows each reading, so that a busy fleet does not flood the hub. */
+async function refresh() {
+  if (refreshing || signedOut || document.hidden) return;
+  refreshing = true;
+  while (due.page || due.frame) {
+    const reading = due.page ? load() : loadFrame();
+    due.page = due.frame = false;
+    await reading;
+    await new Promise((resolve) => setTimeout(resolve, restAfterRefresh));
+  }
+  refreshing = false;
 }
 
-async function refreshFrame() {
+async function loadFrame() {
   state.overview = await api.overview().catch(() => state.overview);
   draw();
 }
@@ -104,7 +111,10 @@ adoptLinkSession();
 restoreTheme();
 listenForShortcuts();
 addEventListener("hashchange", navigate);
-setInterval(refresh, ageingInterval);
+setInterval(() => {
+  due.page = true;
+  refresh();
+}, ageingInterval);
 app.append(frame());
 setContent(skeleton(), undefined);
 load();
@@ -118,8 +128,9 @@ follow({
       state.connection = "live";
       draw();
     }
-    if (state.error || sectionOf(currentRoute())?.follows.some((topic) => change[topic])) refresh();
-    else if (change.clusters) refreshFrame();
+    due.page ||= !!state.error || !!sectionOf(currentRoute())?.follows.some((topic) => change[topic]);
+    due.frame ||= change.clusters || change.policies;
+    refresh();
   },
   lost(error) {
     state.connection = "lost";

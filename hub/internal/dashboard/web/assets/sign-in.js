@@ -45,5 +45,7 @@ function tokenForm(onlyWay) {
     }
   }
   return h("form", { onsubmit: submit },
-    h("label", { for: "token" }, "Viewer token"), input, outcome, h(`button.${onlyWay ? "primary" : ""}`, {}, "Sign in with the token"));
+    h("label", { for: "token" }, "Viewer token"), input,
+    h("p.second", {}, prose("An administrator makes one with `hubctl user create NAME --role viewer --token`.")),
+    outcome, h(`button.${onlyWay ? "primary" : ""}`, {}, "Sign in with the token"));
 }

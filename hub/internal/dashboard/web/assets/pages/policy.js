@@ -14,8 +14,8 @@ const mostLines = 3000;
 /** A revision never changes, so live updates need not fetch it again. @type {{id: string, content: API.Policy, yaml: string, diff: string} | undefined} */
 let opened;
 
-/** @param {API.Revision} revision */
-async function open({ policy, id, number }) {
+/** @param {string} policy @param {API.Revision} revision */
+async function open(policy, { id, number }) {
   if (opened?.id === id) return opened;
   const [{ content, yaml }, { diff }] = await Promise.all([api.revision(policy, number), api.diff(policy, number)]);
   return (opened = { id, content, yaml, diff });
@@ -26,7 +26,7 @@ export async function policyPage({ name, query }) {
   const [{ policy }, { revisions }] = await Promise.all([api.policy(name), api.revisions(name)]);
   const inForce = policy.rollout?.state === "ROLLOUT_STATE_ROLLED_BACK" ? policy.stable : policy.candidate ?? policy.stable;
   const revision = revisions.find(({ number }) => number === Number(query.revision)) ?? inForce ?? revisions[0];
-  const { content, yaml, diff } = await open(revision);
+  const { content, yaml, diff } = await open(name, revision);
   const exceptions = content.spec?.exceptions ?? [];
   /** @param {string} section @param {string} text */
   const more = (section, text) => h("a", { href: href(section, "", { policy: name }) }, text);
