@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"regexp"
-	"strings"
 )
 
 // JoinToken lets one cluster register its key, once. Its text is hfjoin_CLUSTER_SECRET_PIN.
@@ -17,19 +16,21 @@ type JoinToken struct {
 	Pin KeyID
 }
 
-var joinTokenPattern = regexp.MustCompile(`^hfjoin_([a-zA-Z0-9._-]{1,63})_([A-Z2-7]{26,64})_([0-9a-f]{64})$`)
+var joinTokenPattern = regexp.MustCompile(`\bhfjoin_([a-zA-Z0-9._-]{1,63})_([A-Z2-7]{26,64})_([0-9a-f]{64})\b`)
 
 // NewJoinToken returns a token with a fresh secret.
 func NewJoinToken(cluster string, pin KeyID) JoinToken {
 	return JoinToken{Cluster: cluster, Secret: rand.Text(), Pin: pin}
 }
 
-// ParseJoinToken reads a token, ignoring space around it. Its error never repeats the text, which may be secret.
+// ParseJoinToken reads the one token in a text, which may be any output of 'hubctl token create'.
+// Its error never repeats the text.
 func ParseJoinToken(text string) (JoinToken, error) {
-	parts := joinTokenPattern.FindStringSubmatch(strings.TrimSpace(text))
-	if parts == nil {
-		return JoinToken{}, errors.New("not a join token: expected the whole line starting hfjoin_ that 'hubctl token create' printed")
+	found := joinTokenPattern.FindAllStringSubmatch(text, 2)
+	if len(found) != 1 {
+		return JoinToken{}, errors.New("expected one join token, the whole word starting hfjoin_ that 'hubctl token create' printed")
 	}
+	parts := found[0]
 	token := JoinToken{Cluster: parts[1], Secret: parts[2]}
 	_, err := hex.Decode(token.Pin[:], []byte(parts[3]))
 	return token, err

@@ -79,6 +79,18 @@ func (r *Registry) Authenticate(ctx context.Context, peer *Peer) (Caller, error)
 	return caller, nil
 }
 
+// AuthenticateWriter is Authenticate for a call that changes something. It asks the store, so that a replica whose
+// copy lags obeys no user whom another has revoked.
+func (r *Registry) AuthenticateWriter(ctx context.Context, peer *Peer) (Caller, error) {
+	if caller, err := r.Authenticate(ctx, peer); err != nil || caller.Kind != pki.KindUser {
+		return caller, err
+	}
+	if err := r.users.Sync(ctx); err != nil {
+		return Caller{}, err
+	}
+	return r.Authenticate(ctx, peer)
+}
+
 // AuthenticateKey is Authenticate for a peer whose certificate may be out of date. That is enough only to renew it.
 func (r *Registry) AuthenticateKey(ctx context.Context, peer *Peer) (Caller, error) {
 	if peer.Stranger() {
