@@ -71,10 +71,11 @@ type scan struct {
 	observations memo[endpoint, observation]
 }
 
-// Scan judges every other webhook against the settings. It returns nil unless they turn scanning on.
+// Scan judges every other webhook against the settings. Unless they turn scanning on the report is empty, which
+// withdraws an earlier one.
 func (s *Scanner) Scan(ctx context.Context, settings *api.TLS) (*api.TLSReport, error) {
 	if !settings.GetScan().GetEnabled() {
-		return nil, nil
+		return &api.TLSReport{}, nil
 	}
 	policy, err := tlspolicy.NewProfile(&api.TLS{
 		MinVersion: settings.MinVersion, CipherSuites: settings.CipherSuites, AllowInsecure: settings.AllowInsecure,
