@@ -28,7 +28,8 @@ type RolloutCommand int32
 const (
 	RolloutCommand_ROLLOUT_COMMAND_UNSPECIFIED RolloutCommand = 0
 	RolloutCommand_ROLLOUT_COMMAND_PAUSE       RolloutCommand = 1
-	RolloutCommand_ROLLOUT_COMMAND_RESUME      RolloutCommand = 2
+	// Continues a paused rollout, or tries one that was rolled back again.
+	RolloutCommand_ROLLOUT_COMMAND_RESUME RolloutCommand = 2
 	// Ends the current stage and begins the next.
 	RolloutCommand_ROLLOUT_COMMAND_PROMOTE RolloutCommand = 3
 	// Returns every cluster to the stable revision.
@@ -153,8 +154,8 @@ func (x *SetPoliciesRequest) GetPrune() bool {
 type PolicyChange struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Policy *Policy                `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
-	// The newest revision that the author saw, or empty for none. When set, the change is refused with
-	// ABORTED if the policy has moved on.
+	// The revision that the author started from: the one rolling out, or else the stable one, or empty for none.
+	// When set, the change is refused with ABORTED if the policy has moved on.
 	BaseRevisionId *string `protobuf:"bytes,2,opt,name=base_revision_id,json=baseRevisionId,proto3,oneof" json:"base_revision_id,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
@@ -262,9 +263,12 @@ type PolicyOutcome struct {
 	Policy string                 `protobuf:"bytes,1,opt,name=policy,proto3" json:"policy,omitempty"`
 	// In a dry run a new revision has a number but no ID.
 	Revision *Revision `protobuf:"bytes,2,opt,name=revision,proto3" json:"revision,omitempty"`
-	// The content was already the newest revision.
-	Unchanged     bool   `protobuf:"varint,3,opt,name=unchanged,proto3" json:"unchanged,omitempty"`
-	Clusters      uint32 `protobuf:"varint,4,opt,name=clusters,proto3" json:"clusters,omitempty"`
+	// Nothing was changed, because the policy already has this content.
+	Unchanged bool `protobuf:"varint,3,opt,name=unchanged,proto3" json:"unchanged,omitempty"`
+	// How many clusters the content selects.
+	Clusters uint32 `protobuf:"varint,4,opt,name=clusters,proto3" json:"clusters,omitempty"`
+	// What else the operator should know, such as that a rollout was replaced.
+	Note          string `protobuf:"bytes,5,opt,name=note,proto3" json:"note,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -325,6 +329,13 @@ func (x *PolicyOutcome) GetClusters() uint32 {
 		return x.Clusters
 	}
 	return 0
+}
+
+func (x *PolicyOutcome) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
 }
 
 type DeletePolicyRequest struct {
@@ -469,8 +480,9 @@ func (x *RollbackRequest) GetMessage() string {
 }
 
 type RollbackResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Revision      *Revision              `protobuf:"bytes,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The stable revision; absent if the rollout of a first revision was aborted.
+	Revision      *Revision `protobuf:"bytes,1,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1042,8 +1054,10 @@ func (x *SetBreakGlassRequest) GetReason() string {
 }
 
 type SetBreakGlassResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Clusters      []string               `protobuf:"bytes,1,rep,name=clusters,proto3" json:"clusters,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Clusters []string               `protobuf:"bytes,1,rep,name=clusters,proto3" json:"clusters,omitempty"`
+	// Those of them that the hub cannot tell now, since they are offline or held.
+	Unreached     []string `protobuf:"bytes,2,rep,name=unreached,proto3" json:"unreached,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1081,6 +1095,13 @@ func (*SetBreakGlassResponse) Descriptor() ([]byte, []int) {
 func (x *SetBreakGlassResponse) GetClusters() []string {
 	if x != nil {
 		return x.Clusters
+	}
+	return nil
+}
+
+func (x *SetBreakGlassResponse) GetUnreached() []string {
+	if x != nil {
+		return x.Unreached
 	}
 	return nil
 }
@@ -1131,8 +1152,11 @@ func (x *ResumeRequest) GetDryRun() bool {
 }
 
 type ResumeResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Differences   []*ClusterDifference   `protobuf:"bytes,1,rep,name=differences,proto3" json:"differences,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The held clusters.
+	Differences []*ClusterDifference `protobuf:"bytes,1,rep,name=differences,proto3" json:"differences,omitempty"`
+	// The hub was restored and had not been resumed.
+	WasSuspended  bool `protobuf:"varint,2,opt,name=was_suspended,json=wasSuspended,proto3" json:"was_suspended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1172,6 +1196,13 @@ func (x *ResumeResponse) GetDifferences() []*ClusterDifference {
 		return x.Differences
 	}
 	return nil
+}
+
+func (x *ResumeResponse) GetWasSuspended() bool {
+	if x != nil {
+		return x.WasSuspended
+	}
+	return false
 }
 
 // How one cluster's policies differ from what this hub would send it.
@@ -1243,12 +1274,13 @@ const file_hookfleet_v1_admin_proto_rawDesc = "" +
 	"\x11_base_revision_id\"f\n" +
 	"\x13SetPoliciesResponse\x127\n" +
 	"\boutcomes\x18\x01 \x03(\v2\x1b.hookfleet.v1.PolicyOutcomeR\boutcomes\x12\x16\n" +
-	"\x06pruned\x18\x02 \x03(\tR\x06pruned\"\x95\x01\n" +
+	"\x06pruned\x18\x02 \x03(\tR\x06pruned\"\xa9\x01\n" +
 	"\rPolicyOutcome\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x122\n" +
 	"\brevision\x18\x02 \x01(\v2\x16.hookfleet.v1.RevisionR\brevision\x12\x1c\n" +
 	"\tunchanged\x18\x03 \x01(\bR\tunchanged\x12\x1a\n" +
-	"\bclusters\x18\x04 \x01(\rR\bclusters\")\n" +
+	"\bclusters\x18\x04 \x01(\rR\bclusters\x12\x12\n" +
+	"\x04note\x18\x05 \x01(\tR\x04note\")\n" +
 	"\x13DeletePolicyRequest\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"\x16\n" +
 	"\x14DeletePolicyResponse\"O\n" +
@@ -1296,13 +1328,15 @@ const file_hookfleet_v1_admin_proto_rawDesc = "" +
 	"\x14SetBreakGlassRequest\x129\n" +
 	"\bclusters\x18\x01 \x01(\v2\x1d.hookfleet.v1.ClusterSelectorR\bclusters\x125\n" +
 	"\bduration\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\bduration\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\tR\x06reason\"3\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"Q\n" +
 	"\x15SetBreakGlassResponse\x12\x1a\n" +
-	"\bclusters\x18\x01 \x03(\tR\bclusters\"(\n" +
+	"\bclusters\x18\x01 \x03(\tR\bclusters\x12\x1c\n" +
+	"\tunreached\x18\x02 \x03(\tR\tunreached\"(\n" +
 	"\rResumeRequest\x12\x17\n" +
-	"\adry_run\x18\x01 \x01(\bR\x06dryRun\"S\n" +
+	"\adry_run\x18\x01 \x01(\bR\x06dryRun\"x\n" +
 	"\x0eResumeResponse\x12A\n" +
-	"\vdifferences\x18\x01 \x03(\v2\x1f.hookfleet.v1.ClusterDifferenceR\vdifferences\"G\n" +
+	"\vdifferences\x18\x01 \x03(\v2\x1f.hookfleet.v1.ClusterDifferenceR\vdifferences\x12#\n" +
+	"\rwas_suspended\x18\x02 \x01(\bR\fwasSuspended\"G\n" +
 	"\x11ClusterDifference\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12\x18\n" +
 	"\achanges\x18\x02 \x03(\tR\achanges*\xa0\x01\n" +

@@ -26,7 +26,7 @@ const (
 // encoded message.
 type DesiredState struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Identifies the assignments and break-glass; compared only for equality.
+	// Identifies the assignments and break-glass, and where the hub's history stood. Opaque to the agent.
 	Digest string `protobuf:"bytes,1,opt,name=digest,proto3" json:"digest,omitempty"`
 	// Ordered by policy name, a shadow after its stable revision.
 	Assignments   []*Assignment `protobuf:"bytes,2,rep,name=assignments,proto3" json:"assignments,omitempty"`

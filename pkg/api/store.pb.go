@@ -113,10 +113,8 @@ type ClusterRecord struct {
 	Joined     *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=joined,proto3" json:"joined,omitempty"`
 	// When the latest certificate expires.
 	IdentityExpires *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=identity_expires,json=identityExpires,proto3" json:"identity_expires,omitempty"`
-	// The digest that the cluster was held at when an operator let the hub overwrite it.
-	ReleasedDigest string `protobuf:"bytes,8,opt,name=released_digest,json=releasedDigest,proto3" json:"released_digest,omitempty"`
-	// Identifies the CA that signed the latest certificate.
-	Issuer        string `protobuf:"bytes,9,opt,name=issuer,proto3" json:"issuer,omitempty"`
+	// Identifies the state that the cluster was held in when an operator let the hub overwrite it.
+	Released      string `protobuf:"bytes,8,opt,name=released,proto3" json:"released,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -200,16 +198,9 @@ func (x *ClusterRecord) GetIdentityExpires() *timestamppb.Timestamp {
 	return nil
 }
 
-func (x *ClusterRecord) GetReleasedDigest() string {
+func (x *ClusterRecord) GetReleased() string {
 	if x != nil {
-		return x.ReleasedDigest
-	}
-	return ""
-}
-
-func (x *ClusterRecord) GetIssuer() string {
-	if x != nil {
-		return x.Issuer
+		return x.Released
 	}
 	return ""
 }
@@ -488,8 +479,8 @@ type RolloutRecord struct {
 	RolledBack   bool                   `protobuf:"varint,7,opt,name=rolled_back,json=rolledBack,proto3" json:"rolled_back,omitempty"`
 	// Why it paused or rolled back.
 	Reason string `protobuf:"bytes,8,opt,name=reason,proto3" json:"reason,omitempty"`
-	// Admission results count from this time.
-	CountingSince *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=counting_since,json=countingSince,proto3" json:"counting_since,omitempty"`
+	// Tells one attempt to roll a revision out from another.
+	Started *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=started,proto3" json:"started,omitempty"`
 	// An operator resumed after seeing the denials, so they do not pause this stage again.
 	DenialsAccepted bool `protobuf:"varint,10,opt,name=denials_accepted,json=denialsAccepted,proto3" json:"denials_accepted,omitempty"`
 	unknownFields   protoimpl.UnknownFields
@@ -582,9 +573,9 @@ func (x *RolloutRecord) GetReason() string {
 	return ""
 }
 
-func (x *RolloutRecord) GetCountingSince() *timestamppb.Timestamp {
+func (x *RolloutRecord) GetStarted() *timestamppb.Timestamp {
 	if x != nil {
-		return x.CountingSince
+		return x.Started
 	}
 	return nil
 }
@@ -598,9 +589,11 @@ func (x *RolloutRecord) GetDenialsAccepted() bool {
 
 // A revision without its body. It counts only once the catalog leads to it.
 type RevisionRecord struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Revision      *Revision              `protobuf:"bytes,1,opt,name=revision,proto3" json:"revision,omitempty"`
-	Parent        string                 `protobuf:"bytes,2,opt,name=parent,proto3" json:"parent,omitempty"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Revision *Revision              `protobuf:"bytes,1,opt,name=revision,proto3" json:"revision,omitempty"`
+	Parent   string                 `protobuf:"bytes,2,opt,name=parent,proto3" json:"parent,omitempty"`
+	// The body was dropped to bound the history.
+	Pruned        bool `protobuf:"varint,3,opt,name=pruned,proto3" json:"pruned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -649,10 +642,18 @@ func (x *RevisionRecord) GetParent() string {
 	return ""
 }
 
+func (x *RevisionRecord) GetPruned() bool {
+	if x != nil {
+		return x.Pruned
+	}
+	return false
+}
+
 // A revision's gzipped Policy.
 type RevisionBody struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Body          []byte                 `protobuf:"bytes,1,opt,name=body,proto3" json:"body,omitempty"`
+	Revision      *Revision              `protobuf:"bytes,2,opt,name=revision,proto3" json:"revision,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -694,10 +695,17 @@ func (x *RevisionBody) GetBody() []byte {
 	return nil
 }
 
+func (x *RevisionBody) GetRevision() *Revision {
+	if x != nil {
+		return x.Revision
+	}
+	return nil
+}
+
 // A cluster's latest stream and what it said.
 type SessionRecord struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The replica that holds the stream, or empty once it has closed.
+	// The stream is open while this replica lives, unless closed is set.
 	Replica           string                 `protobuf:"bytes,1,opt,name=replica,proto3" json:"replica,omitempty"`
 	ConnectionChanged *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=connection_changed,json=connectionChanged,proto3" json:"connection_changed,omitempty"`
 	AgentVersion      string                 `protobuf:"bytes,3,opt,name=agent_version,json=agentVersion,proto3" json:"agent_version,omitempty"`
@@ -709,7 +717,10 @@ type SessionRecord struct {
 	// The cluster's state comes from a history that this store does not have.
 	Foreign bool `protobuf:"varint,7,opt,name=foreign,proto3" json:"foreign,omitempty"`
 	// The candidates that may have caused report.problem.
-	Suspects      []string `protobuf:"bytes,8,rep,name=suspects,proto3" json:"suspects,omitempty"`
+	Suspects []string `protobuf:"bytes,8,rep,name=suspects,proto3" json:"suspects,omitempty"`
+	Closed   bool     `protobuf:"varint,9,opt,name=closed,proto3" json:"closed,omitempty"`
+	// The report matches what the cluster should enforce, but other states were sent since.
+	Overtaken     bool `protobuf:"varint,10,opt,name=overtaken,proto3" json:"overtaken,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -798,6 +809,20 @@ func (x *SessionRecord) GetSuspects() []string {
 		return x.Suspects
 	}
 	return nil
+}
+
+func (x *SessionRecord) GetClosed() bool {
+	if x != nil {
+		return x.Closed
+	}
+	return false
+}
+
+func (x *SessionRecord) GetOvertaken() bool {
+	if x != nil {
+		return x.Overtaken
+	}
+	return false
 }
 
 // The revisions that some clusters have saved, without bodies.
@@ -892,9 +917,12 @@ func (x *ReplicaRecord) GetStarted() *timestamppb.Timestamp {
 
 // A candidate's admission results in one stage, summed over all replicas.
 type TallyRecord struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	CountingSince *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=counting_since,json=countingSince,proto3" json:"counting_since,omitempty"`
-	Counts        *RevisionCounts        `protobuf:"bytes,2,opt,name=counts,proto3" json:"counts,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in the RolloutRecord.
+	Started      *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=started,proto3" json:"started,omitempty"`
+	StageStarted *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=stage_started,json=stageStarted,proto3" json:"stage_started,omitempty"`
+	// Errors are kept from stage to stage.
+	Counts *RevisionCounts `protobuf:"bytes,2,opt,name=counts,proto3" json:"counts,omitempty"`
 	// Where and how a rule first failed to evaluate.
 	FirstError    string `protobuf:"bytes,3,opt,name=first_error,json=firstError,proto3" json:"first_error,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -931,9 +959,16 @@ func (*TallyRecord) Descriptor() ([]byte, []int) {
 	return file_hookfleet_v1_store_proto_rawDescGZIP(), []int{12}
 }
 
-func (x *TallyRecord) GetCountingSince() *timestamppb.Timestamp {
+func (x *TallyRecord) GetStarted() *timestamppb.Timestamp {
 	if x != nil {
-		return x.CountingSince
+		return x.Started
+	}
+	return nil
+}
+
+func (x *TallyRecord) GetStageStarted() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StageStarted
 	}
 	return nil
 }
@@ -1026,7 +1061,7 @@ const file_hookfleet_v1_store_proto_rawDesc = "" +
 	"\x04user\x18\x02 \x01(\tR\x04user\x12\x16\n" +
 	"\x06action\x18\x03 \x01(\tR\x06action\x12\x18\n" +
 	"\asubject\x18\x04 \x01(\tR\asubject\x12\x16\n" +
-	"\x06detail\x18\x05 \x01(\tR\x06detail\"\xcf\x03\n" +
+	"\x06detail\x18\x05 \x01(\tR\x06detail\"\xaa\x03\n" +
 	"\rClusterRecord\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12?\n" +
 	"\x06labels\x18\x02 \x03(\v2'.hookfleet.v1.ClusterRecord.LabelsEntryR\x06labels\x12\x1d\n" +
@@ -1036,9 +1071,8 @@ const file_hookfleet_v1_store_proto_rawDesc = "" +
 	"\vbreak_glass\x18\x05 \x01(\v2\x18.hookfleet.v1.BreakGlassR\n" +
 	"breakGlass\x122\n" +
 	"\x06joined\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x06joined\x12E\n" +
-	"\x10identity_expires\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x0fidentityExpires\x12'\n" +
-	"\x0freleased_digest\x18\b \x01(\tR\x0ereleasedDigest\x12\x16\n" +
-	"\x06issuer\x18\t \x01(\tR\x06issuer\x1a9\n" +
+	"\x10identity_expires\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x0fidentityExpires\x12\x1a\n" +
+	"\breleased\x18\b \x01(\tR\breleased\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"p\n" +
@@ -1062,7 +1096,7 @@ const file_hookfleet_v1_store_proto_rawDesc = "" +
 	"\arollout\x18\x06 \x01(\v2\x1b.hookfleet.v1.RolloutRecordR\arollout\x12\x1e\n" +
 	"\n" +
 	"generation\x18\a \x01(\x04R\n" +
-	"generation\"\x94\x03\n" +
+	"generation\"\x87\x03\n" +
 	"\rRolloutRecord\x12\x16\n" +
 	"\x06shadow\x18\x01 \x01(\bR\x06shadow\x12\x12\n" +
 	"\x04wave\x18\x02 \x01(\rR\x04wave\x12\x18\n" +
@@ -1072,15 +1106,17 @@ const file_hookfleet_v1_store_proto_rawDesc = "" +
 	"\x06paused\x18\x06 \x01(\bR\x06paused\x12\x1f\n" +
 	"\vrolled_back\x18\a \x01(\bR\n" +
 	"rolledBack\x12\x16\n" +
-	"\x06reason\x18\b \x01(\tR\x06reason\x12A\n" +
-	"\x0ecounting_since\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\rcountingSince\x12)\n" +
+	"\x06reason\x18\b \x01(\tR\x06reason\x124\n" +
+	"\astarted\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\astarted\x12)\n" +
 	"\x10denials_accepted\x18\n" +
-	" \x01(\bR\x0fdenialsAccepted\"\\\n" +
+	" \x01(\bR\x0fdenialsAccepted\"t\n" +
 	"\x0eRevisionRecord\x122\n" +
 	"\brevision\x18\x01 \x01(\v2\x16.hookfleet.v1.RevisionR\brevision\x12\x16\n" +
-	"\x06parent\x18\x02 \x01(\tR\x06parent\"\"\n" +
+	"\x06parent\x18\x02 \x01(\tR\x06parent\x12\x16\n" +
+	"\x06pruned\x18\x03 \x01(\bR\x06pruned\"V\n" +
 	"\fRevisionBody\x12\x12\n" +
-	"\x04body\x18\x01 \x01(\fR\x04body\"\xcd\x02\n" +
+	"\x04body\x18\x01 \x01(\fR\x04body\x122\n" +
+	"\brevision\x18\x02 \x01(\v2\x16.hookfleet.v1.RevisionR\brevision\"\x83\x03\n" +
 	"\rSessionRecord\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\tR\areplica\x12I\n" +
 	"\x12connection_changed\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x11connectionChanged\x12#\n" +
@@ -1089,13 +1125,17 @@ const file_hookfleet_v1_store_proto_rawDesc = "" +
 	"\x06report\x18\x05 \x01(\v2\x1b.hookfleet.v1.ClusterReportR\x06report\x12\x18\n" +
 	"\arunning\x18\x06 \x01(\tR\arunning\x12\x18\n" +
 	"\aforeign\x18\a \x01(\bR\aforeign\x12\x1a\n" +
-	"\bsuspects\x18\b \x03(\tR\bsuspects\"K\n" +
+	"\bsuspects\x18\b \x03(\tR\bsuspects\x12\x16\n" +
+	"\x06closed\x18\t \x01(\bR\x06closed\x12\x1c\n" +
+	"\tovertaken\x18\n" +
+	" \x01(\bR\tovertaken\"K\n" +
 	"\rRunningRecord\x12:\n" +
 	"\vassignments\x18\x01 \x03(\v2\x18.hookfleet.v1.AssignmentR\vassignments\"E\n" +
 	"\rReplicaRecord\x124\n" +
-	"\astarted\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\astarted\"\xa7\x01\n" +
-	"\vTallyRecord\x12A\n" +
-	"\x0ecounting_since\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\rcountingSince\x124\n" +
+	"\astarted\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\astarted\"\xdb\x01\n" +
+	"\vTallyRecord\x124\n" +
+	"\astarted\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\astarted\x12?\n" +
+	"\rstage_started\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\fstageStarted\x124\n" +
 	"\x06counts\x18\x02 \x01(\v2\x1c.hookfleet.v1.RevisionCountsR\x06counts\x12\x1f\n" +
 	"\vfirst_error\x18\x03 \x01(\tR\n" +
 	"firstError\"|\n" +
@@ -1151,20 +1191,22 @@ var file_hookfleet_v1_store_proto_depIdxs = []int32{
 	6,  // 7: hookfleet.v1.PolicyRecord.rollout:type_name -> hookfleet.v1.RolloutRecord
 	15, // 8: hookfleet.v1.RolloutRecord.stage_started:type_name -> google.protobuf.Timestamp
 	15, // 9: hookfleet.v1.RolloutRecord.soak_started:type_name -> google.protobuf.Timestamp
-	15, // 10: hookfleet.v1.RolloutRecord.counting_since:type_name -> google.protobuf.Timestamp
+	15, // 10: hookfleet.v1.RolloutRecord.started:type_name -> google.protobuf.Timestamp
 	17, // 11: hookfleet.v1.RevisionRecord.revision:type_name -> hookfleet.v1.Revision
-	15, // 12: hookfleet.v1.SessionRecord.connection_changed:type_name -> google.protobuf.Timestamp
-	18, // 13: hookfleet.v1.SessionRecord.report:type_name -> hookfleet.v1.ClusterReport
-	19, // 14: hookfleet.v1.RunningRecord.assignments:type_name -> hookfleet.v1.Assignment
-	15, // 15: hookfleet.v1.ReplicaRecord.started:type_name -> google.protobuf.Timestamp
-	15, // 16: hookfleet.v1.TallyRecord.counting_since:type_name -> google.protobuf.Timestamp
-	20, // 17: hookfleet.v1.TallyRecord.counts:type_name -> hookfleet.v1.RevisionCounts
-	19, // 18: hookfleet.v1.JobRecord.candidate:type_name -> hookfleet.v1.Assignment
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	17, // 12: hookfleet.v1.RevisionBody.revision:type_name -> hookfleet.v1.Revision
+	15, // 13: hookfleet.v1.SessionRecord.connection_changed:type_name -> google.protobuf.Timestamp
+	18, // 14: hookfleet.v1.SessionRecord.report:type_name -> hookfleet.v1.ClusterReport
+	19, // 15: hookfleet.v1.RunningRecord.assignments:type_name -> hookfleet.v1.Assignment
+	15, // 16: hookfleet.v1.ReplicaRecord.started:type_name -> google.protobuf.Timestamp
+	15, // 17: hookfleet.v1.TallyRecord.started:type_name -> google.protobuf.Timestamp
+	15, // 18: hookfleet.v1.TallyRecord.stage_started:type_name -> google.protobuf.Timestamp
+	20, // 19: hookfleet.v1.TallyRecord.counts:type_name -> hookfleet.v1.RevisionCounts
+	19, // 20: hookfleet.v1.JobRecord.candidate:type_name -> hookfleet.v1.Assignment
+	21, // [21:21] is the sub-list for method output_type
+	21, // [21:21] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_hookfleet_v1_store_proto_init() }
