@@ -190,7 +190,7 @@ type ClusterStatus struct {
 	Report          *ClusterReport         `protobuf:"bytes,10,opt,name=report,proto3" json:"report,omitempty"`
 	BreakGlass      *BreakGlass            `protobuf:"bytes,11,opt,name=break_glass,json=breakGlass,proto3" json:"break_glass,omitempty"`
 	IdentityExpires *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=identity_expires,json=identityExpires,proto3" json:"identity_expires,omitempty"`
-	// How many revisions the cluster should run, also when a brief list leaves them out.
+	// How many policies the cluster should run, also when a brief list leaves them out.
 	PolicyCount   uint32 `protobuf:"varint,13,opt,name=policy_count,json=policyCount,proto3" json:"policy_count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -30,7 +30,7 @@ export async function clustersPage({ query: { search, selector, policy, state, p
 /** @param {API.ClusterStatus} cluster */
 const row = ({ name, state, policies, problem, labels, policyCount, report, kubernetesVersion, agentVersion }) => [
   clusterLink(name),
-  lines(stateBadge(policies.at(-1)?.state ?? state), problem && h("span.clamp", {}, sentence(problem.message))),
+  lines(stateBadge(worstFirst(policies)[0]?.state ?? state), problem && h("span.clamp", {}, sentence(problem.message))),
   labelChips(labels),
   number(policyCount),
   report && `${number(report.podsServing)}/${number(report.podsTotal)}`,

@@ -24,10 +24,10 @@ function row(policy) {
   const newest = policy.candidate ?? policy.stable;
   return [
     policyLink(policy.name),
-    chips([policy.selector]),
+    policy.selector && chips([policy.selector]),
     lines(stateMeter(policy.states), `${number(clustersWithTone(policy.states, "good"))} of ${number(policy.clusters)} enforced`),
     revisionSummary(policy),
-    badge(rolloutLook(policy.rollout)),
+    badge(newest ? rolloutLook(policy.rollout) : { label: "Being withdrawn", tone: "idle" }),
     lines(when(newest?.created), newest?.author),
   ];
 }
