@@ -62,10 +62,11 @@ func VerifyHub(chain, trusted []*x509.Certificate, now time.Time) error {
 	options := x509.VerifyOptions{Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool(), CurrentTime: now}
 	anchors := map[KeyID]bool{}
 	for _, ca := range trusted {
-		// A CA's successors are found through cross-certificates. Neither its own expiry nor the path length
-		// that an outside issuer gave it may strand a peer that slept through the rotation.
+		// A CA's successors are found through cross-certificates. Neither its own expiry nor the limits that an
+		// outside issuer put on path length and host names may strand a peer that slept through the rotation.
 		anchor := *ca
 		anchor.NotAfter, anchor.MaxPathLen = now, -1
+		anchor.PermittedDNSDomains, anchor.ExcludedDNSDomains, anchor.PermittedIPRanges, anchor.ExcludedIPRanges = nil, nil, nil, nil
 		options.Roots.AddCert(&anchor)
 		anchors[CertificateKeyID(ca)] = true
 	}

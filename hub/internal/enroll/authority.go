@@ -41,11 +41,12 @@ type AuthorityConfig struct {
 
 // Authority is the hub's CA, through all its rotations.
 type Authority struct {
-	config  AuthorityConfig
-	store   *store.Store
-	record  *store.Mirror[*api.AuthorityRecord]
-	founded bool
-	wake    chan struct{}
+	config    AuthorityConfig
+	store     *store.Store
+	record    *store.Mirror[*api.AuthorityRecord]
+	founded   bool
+	wake      chan struct{}
+	announcer announcer
 
 	refreshing sync.Mutex
 	current    atomic.Pointer[authorityView]
@@ -66,13 +67,13 @@ type authorityView struct {
 	bundleChanged chan struct{}
 }
 
-// OpenAuthority loads the CA, or makes it if the store has none.
+// OpenAuthority loads the CA, or makes it if the store has none. An Authority returned with an error only tells Founded.
 func OpenAuthority(ctx context.Context, s *store.Store, config AuthorityConfig) (*Authority, error) {
 	config.Log = cmp.Or(config.Log, slog.Default())
 	if config.Now == nil {
 		config.Now = time.Now
 	}
-	a := &Authority{config: config, store: s, wake: make(chan struct{}, 1)}
+	a := &Authority{config: config, store: s, wake: make(chan struct{}, 1), announcer: newAnnouncer(s)}
 	if err := a.found(ctx); err != nil {
 		return nil, err
 	}
@@ -86,7 +87,11 @@ func OpenAuthority(ctx context.Context, s *store.Store, config AuthorityConfig) 
 	if err != nil {
 		return nil, err
 	}
-	return a, a.refresh()
+	if err := a.refresh(); err != nil {
+		return a, err
+	}
+	a.announce(ctx)
+	return a, nil
 }
 
 // found stores the first CA: the operator's if the folder has one, or else the hub's own.
@@ -259,10 +264,7 @@ func (a *Authority) newServing(ca *pki.CA, generations []*api.CAGeneration) (*tl
 		return nil, err
 	}
 	leaf := pki.Identity{Kind: pki.KindHub}.Leaf(hubLifetime)
-	// A CA that may sign only some names must not be given others: it would void the whole certificate.
-	if len(ca.Certificate.PermittedDNSDomains)+len(ca.Certificate.PermittedIPRanges)+len(ca.Certificate.ExcludedIPRanges) == 0 {
-		leaf.Hosts = a.config.Hosts
-	}
+	leaf.Hosts = a.config.Hosts
 	certificate, err := ca.Issue(leaf, key.Public(), a.config.Now())
 	if err != nil {
 		return nil, err

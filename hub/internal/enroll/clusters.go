@@ -9,21 +9,17 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
-	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"hookfleet.dev/hookfleet/hub/internal/store"
 	"hookfleet.dev/hookfleet/pkg/api"
-	"hookfleet.dev/hookfleet/pkg/names"
 	"hookfleet.dev/hookfleet/pkg/pki"
 )
 
 const (
 	defaultJoinTTL = day
 	maxJoinTTL     = 90 * day
-	maxLabels      = 64
 )
 
 // CreateJoinToken returns a token that lets one cluster join once.
@@ -32,7 +28,7 @@ func (r *Registry) CreateJoinToken(ctx context.Context, actor string, request *a
 	if request.Ttl != nil {
 		ttl = request.GetTtl().AsDuration()
 	}
-	if err := checkCluster(name, request.GetLabels()); err != nil {
+	if err := checkClusterName(name); err != nil {
 		return nil, err
 	}
 	if err := checkTTL(ttl, maxJoinTTL); err != nil {
@@ -59,19 +55,10 @@ func (r *Registry) CreateJoinToken(ctx context.Context, actor string, request *a
 
 func tokenName(token pki.JoinToken) string { return token.Cluster + "/" + token.Hash() }
 
-func checkCluster(name string, clusterLabels map[string]string) error {
+func checkClusterName(name string) error {
 	// The name is also the value of a label.
 	if name == "" || len(validation.IsValidLabelValue(name)) > 0 {
 		return refuse(ErrInvalid, "%.80q is not a cluster name: use up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end", name)
-	}
-	if len(clusterLabels) > maxLabels {
-		return refuse(ErrInvalid, "a cluster may have %d labels, not %d", maxLabels, len(clusterLabels))
-	}
-	if _, found := clusterLabels[names.ClusterLabel]; found {
-		return refuse(ErrInvalid, "the label %s is always the cluster's name; leave it out", names.ClusterLabel)
-	}
-	if problems := metavalidation.ValidateLabels(clusterLabels, field.NewPath("label")); len(problems) > 0 {
-		return refuse(ErrInvalid, "%v", problems.ToAggregate())
 	}
 	return nil
 }
@@ -188,7 +175,7 @@ func (r *Registry) RemoveCluster(ctx context.Context, actor, name string) error 
 
 // expel voids a cluster's tokens, also when it has not joined yet, and changes its record if it has.
 func (r *Registry) expel(ctx context.Context, actor, action, name string, change func(*store.Tx, *api.ClusterRecord)) error {
-	if err := checkCluster(name, nil); err != nil {
+	if err := checkClusterName(name); err != nil {
 		return err
 	}
 	return r.change(ctx, r.clusters.Follower, func(tx *store.Tx) error {

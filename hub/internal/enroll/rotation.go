@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -28,25 +29,31 @@ var signers = store.NewTable[*api.SignerRecord]("access/signers")
 
 // Run follows rotations, renews the hub's certificate and tells other replicas how far this one is, until ctx ends.
 func (a *Authority) Run(ctx context.Context) {
-	announcer := announcer{store: a.store, name: "only"}
-	if !a.store.Exclusive() {
-		announcer.name = rand.Text()
-	}
-	host, _ := os.Hostname() // It only helps an operator find the replica.
 	var lastProblem string
-	step := func() {
+	every(ctx, refreshInterval, a.wake, func() {
 		if err := a.refresh(); err == nil {
 			lastProblem = ""
 		} else if err.Error() != lastProblem {
 			lastProblem = err.Error()
 			a.config.Log.Error("cannot use the CA", "error", err)
 		}
-		// A store that is down is reported by its other users, and the next step tries again.
-		_ = announcer.announce(ctx, a.current.Load().progress(host))
+		a.announce(ctx)
+	})
+	a.announcer.withdraw(ctx)
+}
+
+// announce ignores a store that is down or full: its other users report that, and Run tries again.
+func (a *Authority) announce(ctx context.Context) {
+	host, _ := os.Hostname() // It only helps an operator find the replica.
+	_ = a.announcer.announce(ctx, a.current.Load().progress(host))
+}
+
+func newAnnouncer(s *store.Store) announcer {
+	if s.Exclusive() {
+		// The record of a process that was killed is overwritten, not waited for.
+		return announcer{store: s, name: "only"}
 	}
-	step()
-	every(ctx, refreshInterval, a.wake, step)
-	announcer.withdraw(ctx)
+	return announcer{store: s, name: rand.Text()}
 }
 
 func (v *authorityView) progress(host string) *api.SignerRecord {
@@ -202,9 +209,12 @@ func (a *Authority) prepare(view *authorityView, wanted *x509.Certificate) error
 
 	generation := &api.CAGeneration{}
 	var next *pki.CA
-	if wanted != nil {
+	switch {
+	case wanted != nil:
 		next, err = a.operatorsCA(ring, wanted, view.cas)
-	} else {
+	case !strings.HasPrefix(present.Subject.CommonName, caName):
+		err = refuse(ErrNotNow, "the CA %q is your own; name its successor with --certificate", present.Subject.CommonName)
+	default:
 		generation.Salt = []byte(rand.Text())
 		next, err = a.derivedCA(file, generation.Salt)
 	}
