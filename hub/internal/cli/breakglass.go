@@ -85,6 +85,9 @@ func (a *app) breakGlassThroughHub(ctx context.Context, flags breakGlassFlags) e
 		a.say("no cluster was changed; see 'hubctl get clusters'")
 		return errNegative
 	}
+	if unreached := response.GetUnreached(); len(unreached) > 0 {
+		a.note("warning: the hub cannot tell %s now; --kubeconfig reaches a cluster without it", someNames(unreached))
+	}
 	selector := ""
 	if !clusters.GetAll() {
 		selector = policy.FormatSelector(clusters)

@@ -34,7 +34,7 @@ func (a *app) completePolicy() cobra.CompletionFunc {
 
 func (a *app) completeCluster() cobra.CompletionFunc {
 	return a.completeName(func(ctx context.Context, h hub, prefix string) (names []string) {
-		list, _ := h.ListClusters(ctx, &api.ListClustersRequest{Search: prefix, PageSize: pageSize})
+		list, _ := h.ListClusters(ctx, &api.ListClustersRequest{Search: prefix, PageSize: pageSize, Brief: true})
 		for _, cluster := range list.GetClusters() {
 			names = append(names, cluster.GetName())
 		}

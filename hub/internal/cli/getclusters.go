@@ -33,6 +33,7 @@ func newGetClustersCommand(a *app) *cobra.Command {
 			if filter.States, err = parseStates(states); err != nil {
 				return err
 			}
+			filter.Brief = a.output == outputTable
 			clusters, err := allPages(func(token string) (*api.ListClustersResponse, error) {
 				filter.PageToken = token
 				return h.ListClusters(ctx, filter)
@@ -60,7 +61,7 @@ func (a *app) listClusters(clusters []*api.ClusterStatus, policy string) {
 	t := a.table("NAME", "STATE", "PODS", "POLICIES", "KUBERNETES", "LABELS")
 	defer t.flush()
 	for _, c := range clusters {
-		t.row(c.GetName(), stateName(stateWith(c, policy)), describePods(c), len(c.GetPolicies()), c.GetKubernetesVersion(), describeLabels(c.GetLabels()))
+		t.row(c.GetName(), stateName(stateWith(c, policy)), describePods(c), c.GetPolicyCount(), c.GetKubernetesVersion(), describeLabels(c.GetLabels()))
 	}
 }
 

@@ -79,7 +79,9 @@ func (a *app) listPolicies(policies []*api.PolicyStatus) {
 			stable = fmt.Sprint(p.GetStable().GetNumber())
 		}
 		rollout := rolloutStateName(p.GetRollout().GetState())
-		if p.GetCandidate() != nil {
+		if newest == nil {
+			rollout = fmt.Sprintf("Deleted (still on %d)", p.GetWithdrawing())
+		} else if p.GetCandidate() != nil {
 			rollout += fmt.Sprintf(" (revision %d)", p.GetCandidate().GetNumber())
 		}
 		enforced := fmt.Sprintf("%d/%d", clustersIn(p.GetStates(), api.State_STATE_ENFORCED), p.GetClusters())

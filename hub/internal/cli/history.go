@@ -137,10 +137,14 @@ Without --to, that is the stable revision while another is rolling out, and othe
 				return err
 			}
 			revision := response.GetRevision()
-			if err := a.print(response, func() { a.say("%s is back at revision %d", args[0], revision.GetNumber()) }); err != nil {
+			outcome, observe := fmt.Sprintf("is back at revision %d", revision.GetNumber()), observeRevision(h, revision)
+			if revision == nil {
+				outcome, observe = "has no earlier revision, so it is withdrawn", observeWithdrawal(h, args[0])
+			}
+			if err := a.print(response, func() { a.say("%s %s", args[0], outcome) }); err != nil {
 				return err
 			}
-			return a.wait(ctx, h, wait, observeRevision(h, revision))
+			return a.wait(ctx, h, wait, observe)
 		}),
 	}
 	wait.addTo(cmd)

@@ -4,6 +4,9 @@ import (
 	"context"
 	"fmt"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"hookfleet.dev/hookfleet/pkg/api"
 )
 
@@ -38,8 +41,7 @@ func judgeRevision(policy *api.PolicyStatus, revision *api.Revision) observation
 	case policy.GetStable().GetId() != revision.GetId() || inFlight:
 		o.headline, o.ended = subject+" is no longer the one to enforce: see 'hubctl history "+policy.GetName()+"'", true
 	default:
-		enforced := clustersIn(policy.GetStates(), api.State_STATE_ENFORCED)
-		wanted := policy.GetClusters() - clustersIn(policy.GetStates(), api.State_STATE_REVOKED)
+		enforced, wanted := clustersIn(policy.GetStates(), api.State_STATE_ENFORCED), policy.GetClusters()
 		o.headline = fmt.Sprintf("%s is enforced on %d of %s", subject, enforced, count(wanted, "cluster"))
 		if n := policy.GetWithdrawing(); n > 0 {
 			o.headline += fmt.Sprintf(", and still runs on %d that it no longer selects", n)
@@ -49,6 +51,23 @@ func judgeRevision(policy *api.PolicyStatus, revision *api.Revision) observation
 		o.ended = enforced+clustersIn(policy.GetStates(), stuckStates...) == wanted
 	}
 	return o
+}
+
+// observeWithdrawal follows a deleted policy until no cluster runs it.
+func observeWithdrawal(h hub, name string) observer {
+	return func(ctx context.Context) (observation, error) {
+		got, err := h.GetPolicy(ctx, &api.GetPolicyRequest{Name: name})
+		switch policy := got.GetPolicy(); {
+		case err != nil && status.Code(err) != codes.NotFound:
+			return observation{}, err
+		case policy.GetWithdrawing() > 0:
+			return observation{headline: fmt.Sprintf("%s still runs on %s", name, count(policy.GetWithdrawing(), "cluster"))}, nil
+		case policy.GetClusters() > 0:
+			return observation{headline: name + " was set again meanwhile", ended: true}, nil
+		default:
+			return observation{headline: name + " is withdrawn from every cluster", ended: true, arrived: true}, nil
+		}
+	}
 }
 
 // observeClusters follows the clusters that a label selector chooses until each is in one of the wanted states.
@@ -65,7 +84,7 @@ func observeClusters(h hub, change, selector string, wanted ...api.State) observ
 		}
 		o.headline = fmt.Sprintf("%s is not in force on %s", change, count(lagging, "cluster"))
 		moving, err := h.ListClusters(ctx, &api.ListClustersRequest{
-			Selector: selector, States: statesExcept(append(wanted, stuckStates...)...), PageSize: 1,
+			Selector: selector, States: statesExcept(append(wanted, stuckStates...)...), PageSize: 1, Brief: true,
 		})
 		o.ended = moving.GetTotal() == 0
 		return o, err

@@ -36,7 +36,8 @@ and 2 for unusable input or no hub.`,
 	addSection("Look at the fleet",
 		newStatusCommand(a),
 		commandGroup("get", "List policies or clusters", newGetPoliciesCommand(a), newGetClustersCommand(a)),
-		newHistoryCommand(a), newDiffCommand(a), newDenialsCommand(a), newViolationsCommand(a))
+		newHistoryCommand(a), newDiffCommand(a), newDenialsCommand(a), newViolationsCommand(a),
+		newDashboardCommand(a))
 	addSection("Work without a hub", newCheckCommand(a), newTestCommand(a))
 	addSection("Manage clusters, people and the hub",
 		newTokenCommand(a),
@@ -60,3 +61,6 @@ func commandGroup(use, short string, children ...*cobra.Command) *cobra.Command 
 	cmd.AddCommand(children...)
 	return cmd
 }
+
+// Commands returns the tree of commands, for the generated reference.
+func Commands() *cobra.Command { return newRootCommand(&app{output: outputTable}) }

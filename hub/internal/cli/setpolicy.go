@@ -73,10 +73,13 @@ func (a *app) setPolicies(ctx context.Context, h hub, request *api.SetPoliciesRe
 		if outcome.GetClusters() == 0 {
 			a.note("warning: %s selects no cluster yet; see 'hubctl get clusters' for their labels", outcome.GetPolicy())
 		}
+		if note := outcome.GetNote(); note != "" {
+			a.note("note: %s: %s", outcome.GetPolicy(), note)
+		}
 		observers = append(observers, observeRevision(h, outcome.GetRevision()))
 	}
-	if len(response.GetPruned()) > 0 {
-		observers = append(observers, observeClusters(h, "the pruning", "", api.State_STATE_ENFORCED))
+	for _, name := range response.GetPruned() {
+		observers = append(observers, observeWithdrawal(h, name))
 	}
 	return a.wait(ctx, h, wait, observers...)
 }
@@ -108,20 +111,11 @@ func newDeletePolicyCommand(a *app) *cobra.Command {
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completePolicy(),
 		RunE: a.withHub(func(ctx context.Context, h hub, args []string) error {
-			before, err := h.GetPolicy(ctx, &api.GetPolicyRequest{Name: args[0]})
-			if err != nil {
-				return err
-			}
 			if _, err := h.DeletePolicy(ctx, &api.DeletePolicyRequest{Name: args[0]}); err != nil {
 				return err
 			}
 			a.say("%s deleted", args[0])
-			selector := before.GetPolicy().GetSelector()
-			// During a rollout, two revisions may choose different clusters.
-			if selector == "all" || before.GetPolicy().GetCandidate() != nil {
-				selector = ""
-			}
-			return a.wait(ctx, h, wait, observeClusters(h, "the deletion", selector, api.State_STATE_ENFORCED))
+			return a.wait(ctx, h, wait, observeWithdrawal(h, args[0]))
 		}),
 	}
 	wait.addTo(cmd)

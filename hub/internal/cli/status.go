@@ -27,7 +27,7 @@ func newStatusCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			clusters, err := h.ListClusters(ctx, &api.ListClustersRequest{PageSize: shownClusters})
+			clusters, err := h.ListClusters(ctx, &api.ListClustersRequest{PageSize: shownClusters, Brief: true})
 			if err != nil {
 				return err
 			}
@@ -91,7 +91,9 @@ Each of those clusters then gets what this hub holds, and loses any policy that 
 						a.say("%s: %s", difference.GetCluster(), change)
 					}
 				}
-				if changed := count(len(response.GetDifferences()), "cluster"); request.GetDryRun() {
+				if !response.GetWasSuspended() && len(response.GetDifferences()) == 0 {
+					a.say("the hub is pushing, and holds no cluster")
+				} else if changed := count(len(response.GetDifferences()), "cluster"); request.GetDryRun() {
 					a.say("resuming would change %s", changed)
 				} else {
 					a.say("resumed, changing %s", changed)

@@ -46,11 +46,11 @@ func (a *app) listViolations(clusters []*api.ClusterViolations, planned bool) {
 	t := a.tableRows()
 	for _, cluster := range clusters {
 		objects += cluster.GetReport().GetObjects()
+		total, fresh = total+cluster.GetReport().GetViolations(), fresh+cluster.GetReport().GetNewViolations()
 		for _, group := range cluster.GetReport().GetGroups() {
 			if rows++; rows == 1 {
 				t.row("CLUSTER", "NAMESPACE", "RULE", "ACTION", "OBJECTS", "EXAMPLE")
 			}
-			total, fresh = total+group.GetCount(), fresh+group.GetNewCount()
 			t.row(cluster.GetCluster(), group.GetNamespace(), group.GetPolicy()+"/"+group.GetRule(), group.GetAction(),
 				describeCount(group.GetCount(), group.GetNewCount(), planned), describeExample(group.GetExamples()))
 		}
@@ -86,7 +86,7 @@ func (a *app) listGaps(clusters []*api.ClusterViolations) {
 			remarks.add("Not scanned yet", cluster.GetCluster())
 		}
 		if report.GetTruncated() {
-			remarks.add("The list was cut to fit its size limit, so there are more violations", cluster.GetCluster())
+			remarks.add("The list was cut to fit its size limit, so it lacks some groups", cluster.GetCluster())
 		}
 		for _, gap := range report.GetGaps() {
 			remarks.add("Not scanned: "+gap.GetSubject()+": "+gap.GetReason(), cluster.GetCluster())

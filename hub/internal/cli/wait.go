@@ -140,7 +140,7 @@ func (o observation) clusterLine(cluster *api.ClusterStatus) string {
 
 // listLagging fills in the clusters that a filter chooses.
 func (o *observation) listLagging(ctx context.Context, h hub, filter *api.ListClustersRequest) error {
-	filter.PageSize = shownClusters
+	filter.PageSize, filter.Brief = shownClusters, true
 	list, err := h.ListClusters(ctx, filter)
 	o.clusters, o.more = list.GetClusters(), list.GetTotal()-uint32(len(list.GetClusters()))
 	return err
