@@ -2,6 +2,7 @@
 package e2e
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -45,7 +46,7 @@ func newFleet(t *testing.T, members int) fleet {
 
 func newFleetWith(t *testing.T, options devfleet.Options) fleet {
 	t.Helper()
-	options.Dir, options.Bin = t.TempDir(), bin
+	options.Dir, options.Bin = t.TempDir(), cmp.Or(options.Bin, bin)
 	f, err := devfleet.Start(t.Context(), options)
 	require.NoError(t, err)
 	t.Cleanup(func() {

@@ -37,7 +37,7 @@ func assets() (string, error) {
 	}
 	version = cmp.Or(version, defaultVersion)
 	if _, err := exec.LookPath("micromamba"); err == nil {
-		return CondaPackages("kubernetes-"+version, "kubernetes-server="+version, "kubernetes-client="+version)
+		return condaPackages("kubernetes-"+version, "kubernetes-server="+version, "kubernetes-client="+version)
 	}
 	minor := version[:strings.LastIndex(version, ".")+1] + "x"
 	cmd := exec.Command("go", "run", setupEnvtest, "use", minor, "--print", "path")
@@ -49,8 +49,8 @@ func assets() (string, error) {
 	return strings.TrimSpace(string(dir)), nil
 }
 
-// CondaPackages installs conda-forge packages once, under name in the user's cache, and returns their bin folder.
-func CondaPackages(name string, packages ...string) (string, error) {
+// condaPackages installs conda-forge packages once, under name in the user's cache, and returns their bin folder.
+func condaPackages(name string, packages ...string) (string, error) {
 	cache, err := os.UserCacheDir()
 	if err != nil {
 		return "", err

@@ -1,7 +1,8 @@
-// Package kube runs real Kubernetes API servers on loopback. They have no nodes and no controllers.
+// Package kube runs real Kubernetes API servers on loopback. They bring no nodes and no controllers.
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -25,6 +26,9 @@ type Options struct {
 	Flags []string
 	// EtcdURL names an etcd to share. Without it the cluster runs its own.
 	EtcdURL string
+	// NodeAddress is an address of this machine at which pods reach the API server. Whoever gives it also runs
+	// the controller manager.
+	NodeAddress string
 }
 
 // Cluster is one API server.
@@ -32,6 +36,8 @@ type Cluster struct {
 	// Admin is in system:masters. Dev and Agent have every right by RBAC, and are in no administrators' group.
 	Admin, Dev, Agent *rest.Config
 	APIServer         *process.Process
+	// SigningKeyFile holds the key of service account tokens.
+	SigningKeyFile string
 
 	etcd *etcd.Server
 }
@@ -64,16 +70,22 @@ func (c *Cluster) start(ctx context.Context, dir string, options Options) error 
 	if err != nil {
 		return err
 	}
+	host, port, _ := net.SplitHostPort(address)
+	if host = cmp.Or(options.NodeAddress, host); options.NodeAddress == "" {
+		// Loopback is not a valid endpoint, and no controller makes the default service accounts.
+		options.Flags = append([]string{"--endpoint-reconciler-type=none", "--disable-admission-plugins=ServiceAccount"}, options.Flags...)
+	}
 	signingKey, err := keyutil.MakeEllipticPrivateKeyPEM()
 	if err != nil {
 		return err
 	}
 	keyFile, tokenFile := filepath.Join(dir, "service-accounts.key"), filepath.Join(dir, "tokens.csv")
+	c.SigningKeyFile = keyFile
 	if err := keyutil.WriteKey(keyFile, signingKey); err != nil {
 		return err
 	}
 	// The API server makes its own certificate in --cert-dir.
-	if err := os.WriteFile(tokenFile, c.makeUsers("https://"+address, filepath.Join(dir, "apiserver.crt")), 0o600); err != nil {
+	if err := os.WriteFile(tokenFile, c.makeUsers("https://"+net.JoinHostPort(host, port), filepath.Join(dir, "apiserver.crt")), 0o600); err != nil {
 		return err
 	}
 	if options.EtcdURL == "" {
@@ -83,7 +95,6 @@ func (c *Cluster) start(ctx context.Context, dir string, options Options) error 
 		options.EtcdURL = c.etcd.URL
 	}
 
-	host, port, _ := net.SplitHostPort(address)
 	c.APIServer = &process.Process{Name: "kube-apiserver", Dir: dir, Path: binary, Args: append([]string{
 		"--bind-address=" + host, "--advertise-address=" + host, "--secure-port=" + port, "--cert-dir=" + dir,
 		"--etcd-servers=" + options.EtcdURL, "--etcd-prefix=/" + port,
@@ -91,8 +102,6 @@ func (c *Cluster) start(ctx context.Context, dir string, options Options) error 
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file=" + keyFile, "--service-account-signing-key-file=" + keyFile,
 		"--service-cluster-ip-range=10.96.0.0/16", "--allow-privileged",
-		// Loopback is not a valid endpoint, and no controller makes the default service accounts.
-		"--endpoint-reconciler-type=none", "--disable-admission-plugins=ServiceAccount",
 	}, options.Flags...)}
 	if err := c.Restart(ctx); err != nil {
 		return err
