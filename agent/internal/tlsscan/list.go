@@ -55,9 +55,11 @@ type page struct {
 func (s *Scanner) list(ctx context.Context, kind, path string) (hooks []hook, err error) {
 	for next := ""; ; {
 		var p page
-		text, err := s.client.RESTClient().Get().AbsPath(path).SetHeader("Accept", "application/json").
-			Param("limit", pageSize).Param("continue", next).Do(ctx).Raw()
-		if err == nil {
+		result := s.client.RESTClient().Get().AbsPath(path).SetHeader("Accept", "application/json").
+			Param("limit", pageSize).Param("continue", next).Do(ctx)
+		// Only Error has the API server's own words.
+		text, _ := result.Raw()
+		if err = result.Error(); err == nil {
 			err = json.Unmarshal(text, &p)
 		}
 		if err != nil {
