@@ -47,15 +47,6 @@ func startNode(t *testing.T) *installation {
 		fleet: fleet{&devfleet.Fleet{Dir: dir, Bin: bin}}, node: n, root: root,
 		member: &devfleet.Member{Name: "real", Cluster: n.Cluster, Admin: kube.Client(n.Admin), Dev: kube.Client(n.Dev)},
 	}
-	t.Cleanup(func() {
-		if t.Failed() {
-			in.logState(t)
-		}
-		for _, part := range n.Parts {
-			part.Kill()
-		}
-		n.Stop()
-	})
 
 	kubectl, err := kube.Binary("kubectl")
 	require.NoError(t, err)
@@ -66,6 +57,16 @@ func startNode(t *testing.T) *installation {
 	t.Setenv("KUBECONFIG", kubeconfig)
 	t.Setenv("KUBECACHEDIR", filepath.Join(dir, "cache"))
 	t.Setenv("HUBCTL_CONFIG", in.ConfigPath())
+	// After Setenv, so that it runs while the variables still hold.
+	t.Cleanup(func() {
+		if t.Failed() {
+			in.logState(t)
+		}
+		for _, part := range n.Parts {
+			part.Kill()
+		}
+		n.Stop()
+	})
 
 	images, err := filepath.Glob(filepath.Join(os.Getenv("NODE_IMAGES"), "*.image.tar"))
 	require.NoError(t, err)
