@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"hookfleet.dev/hookfleet/agent/internal/converge"
-	"hookfleet.dev/hookfleet/agent/internal/state"
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/clip"
 )
 
 const (
@@ -84,5 +84,5 @@ func (p *Planner) answer(ctx context.Context, question *api.PlanQuestion) *api.P
 }
 
 func failure(subject, outcome string, err error) *api.ScanGap {
-	return &api.ScanGap{Subject: subject, Reason: state.Clip(outcome+err.Error(), maxTextBytes)}
+	return &api.ScanGap{Subject: subject, Reason: clip.Text(outcome+err.Error(), maxTextBytes)}
 }

@@ -9,8 +9,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"hookfleet.dev/hookfleet/agent/internal/state"
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/clip"
 	"hookfleet.dev/hookfleet/pkg/engine"
 )
 
@@ -20,7 +20,7 @@ const (
 	maxGaps      = 100
 	maxTextBytes = 300
 	// The hub keeps a report for every cluster.
-	maxReportBytes = 60 << 10
+	maxReportBytes = 256 << 10
 )
 
 type groupKey struct {
@@ -42,7 +42,7 @@ func newTally() *tally {
 
 func (t *tally) gap(subject, reason string) {
 	if _, ok := t.gaps[subject]; !ok {
-		t.gaps[subject] = state.Clip(reason, maxTextBytes)
+		t.gaps[subject] = clip.Text(reason, maxTextBytes)
 	}
 }
 
@@ -70,7 +70,7 @@ func (t *tally) add(violation *engine.Violation, request *engine.Request, isNew 
 		if request.Resource.Group == "" && request.Resource.Resource == "secrets" {
 			message = "the message is withheld, since it may quote the Secret"
 		}
-		return &api.ViolationExample{Kind: strings.Clone(request.Kind.Kind), Name: strings.Clone(request.Name), Message: strings.Clone(state.Clip(message, maxTextBytes))}
+		return &api.ViolationExample{Kind: strings.Clone(request.Kind.Kind), Name: strings.Clone(request.Name), Message: strings.Clone(clip.Text(message, maxTextBytes))}
 	}
 	// A preview is read for what is new, so such examples go first.
 	if isNew && group.NewCount <= maxExamples {
@@ -90,7 +90,7 @@ func (t *tally) finish() *api.ViolationReport {
 			report.Truncated = true
 			break
 		}
-		report.Gaps = append(report.Gaps, &api.ScanGap{Subject: state.Clip(subject, maxTextBytes), Reason: t.gaps[subject]})
+		report.Gaps = append(report.Gaps, &api.ScanGap{Subject: clip.Text(subject, maxTextBytes), Reason: t.gaps[subject]})
 	}
 	report.Groups = slices.SortedFunc(maps.Values(t.groups), func(a, b *api.ViolationGroup) int {
 		return cmp.Or(cmp.Compare(b.NewCount, a.NewCount), cmp.Compare(b.Count, a.Count),

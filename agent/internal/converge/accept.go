@@ -10,6 +10,7 @@ import (
 	"hookfleet.dev/hookfleet/agent/internal/registration"
 	"hookfleet.dev/hookfleet/agent/internal/state"
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/clip"
 	"hookfleet.dev/hookfleet/pkg/engine"
 	"hookfleet.dev/hookfleet/pkg/policy"
 	"hookfleet.dev/hookfleet/pkg/tlspolicy"
@@ -79,7 +80,7 @@ func (a Acceptor) Accept(current *Policies, wanted []*api.Assignment) (*Policies
 	}
 	var rejections []*api.Rejection
 	reject := func(assignment *api.Assignment, err error) {
-		rejections = append(rejections, &api.Rejection{Policy: assignment.Policy, RevisionId: assignment.RevisionId, Reason: state.Clip(err.Error(), maxReasonBytes)})
+		rejections = append(rejections, &api.Rejection{Policy: assignment.Policy, RevisionId: assignment.RevisionId, Reason: clip.Text(err.Error(), maxReasonBytes)})
 	}
 	// Both lists have a place for each wanted revision. An empty place runs nothing.
 	next, kept := make([]Assigned, len(wanted)), make([]Assigned, len(wanted))

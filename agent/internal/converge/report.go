@@ -15,6 +15,7 @@ import (
 	"hookfleet.dev/hookfleet/agent/internal/registration"
 	"hookfleet.dev/hookfleet/agent/internal/state"
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/clip"
 )
 
 const maxReasonBytes = 1024
@@ -98,7 +99,7 @@ func (c *Controller) lastingProblem(p *pass, changed bool) *api.Problem {
 }
 
 func problem(reason, message, remedy string) *api.Problem {
-	return &api.Problem{Reason: reason, Message: state.Clip(message, maxReasonBytes), Remedy: remedy}
+	return &api.Problem{Reason: reason, Message: clip.Text(message, maxReasonBytes), Remedy: remedy}
 }
 
 func saveFailed(err error) *api.Problem {

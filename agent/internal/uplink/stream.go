@@ -11,8 +11,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"hookfleet.dev/hookfleet/agent/internal/state"
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/clip"
 	"hookfleet.dev/hookfleet/pkg/version"
 )
 
@@ -176,10 +176,10 @@ func fitReport(report *api.ClusterReport) *api.ClusterReport {
 		report = proto.CloneOf(report)
 		report.Truncated = true
 		for _, rejection := range report.Rejections {
-			rejection.Reason = state.Clip(rejection.Reason, limit)
+			rejection.Reason = clip.Text(rejection.Reason, limit)
 		}
 		for i, note := range report.ReducedCoverage {
-			report.ReducedCoverage[i] = state.Clip(note, limit)
+			report.ReducedCoverage[i] = clip.Text(note, limit)
 		}
 	}
 	return report
