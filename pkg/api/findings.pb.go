@@ -313,7 +313,11 @@ type StoredFindings struct {
 	// A hash of the report without its time.
 	Digest []byte `protobuf:"bytes,2,opt,name=digest,proto3" json:"digest,omitempty"`
 	// When the hub received it, in Unix seconds.
-	Received      int64 `protobuf:"varint,3,opt,name=received,proto3" json:"received,omitempty"`
+	Received int64 `protobuf:"varint,3,opt,name=received,proto3" json:"received,omitempty"`
+	// Violations, webhooks with problems, or failed checks, counted before any cut.
+	Problems uint64 `protobuf:"varint,4,opt,name=problems,proto3" json:"problems,omitempty"`
+	// Something was not examined.
+	Incomplete    bool `protobuf:"varint,5,opt,name=incomplete,proto3" json:"incomplete,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -369,6 +373,20 @@ func (x *StoredFindings) GetReceived() int64 {
 	return 0
 }
 
+func (x *StoredFindings) GetProblems() uint64 {
+	if x != nil {
+		return x.Problems
+	}
+	return 0
+}
+
+func (x *StoredFindings) GetIncomplete() bool {
+	if x != nil {
+		return x.Incomplete
+	}
+	return false
+}
+
 var File_hookfleet_v1_findings_proto protoreflect.FileDescriptor
 
 const file_hookfleet_v1_findings_proto_rawDesc = "" +
@@ -394,11 +412,15 @@ const file_hookfleet_v1_findings_proto_rawDesc = "" +
 	"\breceived\x18\x04 \x01(\x03R\breceived\"B\n" +
 	"\n" +
 	"DenialHour\x124\n" +
-	"\aminutes\x18\x01 \x03(\v2\x1a.hookfleet.v1.DenialPeriodR\aminutes\"X\n" +
+	"\aminutes\x18\x01 \x03(\v2\x1a.hookfleet.v1.DenialPeriodR\aminutes\"\x94\x01\n" +
 	"\x0eStoredFindings\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\fR\x06digest\x12\x1a\n" +
-	"\breceived\x18\x03 \x01(\x03R\breceivedB!Z\x1fhookfleet.dev/hookfleet/pkg/apib\x06proto3"
+	"\breceived\x18\x03 \x01(\x03R\breceived\x12\x1a\n" +
+	"\bproblems\x18\x04 \x01(\x04R\bproblems\x12\x1e\n" +
+	"\n" +
+	"incomplete\x18\x05 \x01(\bR\n" +
+	"incompleteB!Z\x1fhookfleet.dev/hookfleet/pkg/apib\x06proto3"
 
 var (
 	file_hookfleet_v1_findings_proto_rawDescOnce sync.Once

@@ -2395,7 +2395,9 @@ type ListViolationsRequest struct {
 	Namespace string                 `protobuf:"bytes,5,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// Part of a cluster, policy, rule, namespace or example. With this, policy or namespace, a report holds only the
 	// groups that match and their total, and complete reports with none are left out.
-	Search        string `protobuf:"bytes,6,opt,name=search,proto3" json:"search,omitempty"`
+	Search string `protobuf:"bytes,6,opt,name=search,proto3" json:"search,omitempty"`
+	// Only clusters whose report found something.
+	OnlyProblems  bool `protobuf:"varint,7,opt,name=only_problems,json=onlyProblems,proto3" json:"only_problems,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2472,10 +2474,18 @@ func (x *ListViolationsRequest) GetSearch() string {
 	return ""
 }
 
+func (x *ListViolationsRequest) GetOnlyProblems() bool {
+	if x != nil {
+		return x.OnlyProblems
+	}
+	return false
+}
+
 type ListViolationsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Clusters      []*ClusterViolations   `protobuf:"bytes,1,rep,name=clusters,proto3" json:"clusters,omitempty"`
 	NextPageToken string                 `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	Summary       *ReportSummary         `protobuf:"bytes,3,opt,name=summary,proto3" json:"summary,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2524,6 +2534,91 @@ func (x *ListViolationsResponse) GetNextPageToken() string {
 	return ""
 }
 
+func (x *ListViolationsResponse) GetSummary() *ReportSummary {
+	if x != nil {
+		return x.Summary
+	}
+	return nil
+}
+
+// One kind of report across the fleet, or for the one cluster asked for. Other filters and paging do not change it.
+type ReportSummary struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Violations, other webhooks with problems, or failed checks.
+	Problems              uint64 `protobuf:"varint,1,opt,name=problems,proto3" json:"problems,omitempty"`
+	Clusters              uint32 `protobuf:"varint,2,opt,name=clusters,proto3" json:"clusters,omitempty"`
+	ClustersWithProblems  uint32 `protobuf:"varint,3,opt,name=clusters_with_problems,json=clustersWithProblems,proto3" json:"clusters_with_problems,omitempty"`
+	ClustersIncomplete    uint32 `protobuf:"varint,4,opt,name=clusters_incomplete,json=clustersIncomplete,proto3" json:"clusters_incomplete,omitempty"`
+	ClustersWithoutReport uint32 `protobuf:"varint,5,opt,name=clusters_without_report,json=clustersWithoutReport,proto3" json:"clusters_without_report,omitempty"`
+	unknownFields         protoimpl.UnknownFields
+	sizeCache             protoimpl.SizeCache
+}
+
+func (x *ReportSummary) Reset() {
+	*x = ReportSummary{}
+	mi := &file_hookfleet_v1_status_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReportSummary) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReportSummary) ProtoMessage() {}
+
+func (x *ReportSummary) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_status_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReportSummary.ProtoReflect.Descriptor instead.
+func (*ReportSummary) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *ReportSummary) GetProblems() uint64 {
+	if x != nil {
+		return x.Problems
+	}
+	return 0
+}
+
+func (x *ReportSummary) GetClusters() uint32 {
+	if x != nil {
+		return x.Clusters
+	}
+	return 0
+}
+
+func (x *ReportSummary) GetClustersWithProblems() uint32 {
+	if x != nil {
+		return x.ClustersWithProblems
+	}
+	return 0
+}
+
+func (x *ReportSummary) GetClustersIncomplete() uint32 {
+	if x != nil {
+		return x.ClustersIncomplete
+	}
+	return 0
+}
+
+func (x *ReportSummary) GetClustersWithoutReport() uint32 {
+	if x != nil {
+		return x.ClustersWithoutReport
+	}
+	return 0
+}
+
 // A cluster's latest scan; the report is absent when it has made none.
 type ClusterViolations struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2535,7 +2630,7 @@ type ClusterViolations struct {
 
 func (x *ClusterViolations) Reset() {
 	*x = ClusterViolations{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[35]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2547,7 +2642,7 @@ func (x *ClusterViolations) String() string {
 func (*ClusterViolations) ProtoMessage() {}
 
 func (x *ClusterViolations) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[35]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2560,7 +2655,7 @@ func (x *ClusterViolations) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterViolations.ProtoReflect.Descriptor instead.
 func (*ClusterViolations) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{35}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ClusterViolations) GetCluster() string {
@@ -2578,17 +2673,19 @@ func (x *ClusterViolations) GetReport() *ViolationReport {
 }
 
 type ListTLSReportsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	PageSize      uint32                 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string                 `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
-	Cluster       string                 `protobuf:"bytes,3,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	PageSize  uint32                 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string                 `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	Cluster   string                 `protobuf:"bytes,3,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// Only clusters whose report found something, or whose TLS settings are blocked.
+	OnlyProblems  bool `protobuf:"varint,4,opt,name=only_problems,json=onlyProblems,proto3" json:"only_problems,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListTLSReportsRequest) Reset() {
 	*x = ListTLSReportsRequest{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[36]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2600,7 +2697,7 @@ func (x *ListTLSReportsRequest) String() string {
 func (*ListTLSReportsRequest) ProtoMessage() {}
 
 func (x *ListTLSReportsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[36]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2613,7 +2710,7 @@ func (x *ListTLSReportsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTLSReportsRequest.ProtoReflect.Descriptor instead.
 func (*ListTLSReportsRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{36}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListTLSReportsRequest) GetPageSize() uint32 {
@@ -2637,17 +2734,25 @@ func (x *ListTLSReportsRequest) GetCluster() string {
 	return ""
 }
 
+func (x *ListTLSReportsRequest) GetOnlyProblems() bool {
+	if x != nil {
+		return x.OnlyProblems
+	}
+	return false
+}
+
 type ListTLSReportsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Clusters      []*ClusterTLS          `protobuf:"bytes,1,rep,name=clusters,proto3" json:"clusters,omitempty"`
 	NextPageToken string                 `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	Summary       *ReportSummary         `protobuf:"bytes,3,opt,name=summary,proto3" json:"summary,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListTLSReportsResponse) Reset() {
 	*x = ListTLSReportsResponse{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[37]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2659,7 +2764,7 @@ func (x *ListTLSReportsResponse) String() string {
 func (*ListTLSReportsResponse) ProtoMessage() {}
 
 func (x *ListTLSReportsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[37]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2672,7 +2777,7 @@ func (x *ListTLSReportsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListTLSReportsResponse.ProtoReflect.Descriptor instead.
 func (*ListTLSReportsResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{37}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ListTLSReportsResponse) GetClusters() []*ClusterTLS {
@@ -2689,6 +2794,13 @@ func (x *ListTLSReportsResponse) GetNextPageToken() string {
 	return ""
 }
 
+func (x *ListTLSReportsResponse) GetSummary() *ReportSummary {
+	if x != nil {
+		return x.Summary
+	}
+	return nil
+}
+
 // A cluster's own TLS and, when a policy turns scanning on, that of its other webhooks.
 type ClusterTLS struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2701,7 +2813,7 @@ type ClusterTLS struct {
 
 func (x *ClusterTLS) Reset() {
 	*x = ClusterTLS{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[38]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2713,7 +2825,7 @@ func (x *ClusterTLS) String() string {
 func (*ClusterTLS) ProtoMessage() {}
 
 func (x *ClusterTLS) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[38]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2726,7 +2838,7 @@ func (x *ClusterTLS) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterTLS.ProtoReflect.Descriptor instead.
 func (*ClusterTLS) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{38}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ClusterTLS) GetCluster() string {
@@ -2751,17 +2863,19 @@ func (x *ClusterTLS) GetReport() *TLSReport {
 }
 
 type ListHardeningReportsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	PageSize      uint32                 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string                 `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
-	Cluster       string                 `protobuf:"bytes,3,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	PageSize  uint32                 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string                 `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	Cluster   string                 `protobuf:"bytes,3,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// Only clusters whose report found something.
+	OnlyProblems  bool `protobuf:"varint,4,opt,name=only_problems,json=onlyProblems,proto3" json:"only_problems,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListHardeningReportsRequest) Reset() {
 	*x = ListHardeningReportsRequest{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[39]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2773,7 +2887,7 @@ func (x *ListHardeningReportsRequest) String() string {
 func (*ListHardeningReportsRequest) ProtoMessage() {}
 
 func (x *ListHardeningReportsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[39]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2786,7 +2900,7 @@ func (x *ListHardeningReportsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHardeningReportsRequest.ProtoReflect.Descriptor instead.
 func (*ListHardeningReportsRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{39}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListHardeningReportsRequest) GetPageSize() uint32 {
@@ -2810,17 +2924,25 @@ func (x *ListHardeningReportsRequest) GetCluster() string {
 	return ""
 }
 
+func (x *ListHardeningReportsRequest) GetOnlyProblems() bool {
+	if x != nil {
+		return x.OnlyProblems
+	}
+	return false
+}
+
 type ListHardeningReportsResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Clusters      []*ClusterHardening    `protobuf:"bytes,1,rep,name=clusters,proto3" json:"clusters,omitempty"`
 	NextPageToken string                 `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	Summary       *ReportSummary         `protobuf:"bytes,3,opt,name=summary,proto3" json:"summary,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListHardeningReportsResponse) Reset() {
 	*x = ListHardeningReportsResponse{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[40]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2832,7 +2954,7 @@ func (x *ListHardeningReportsResponse) String() string {
 func (*ListHardeningReportsResponse) ProtoMessage() {}
 
 func (x *ListHardeningReportsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[40]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2845,7 +2967,7 @@ func (x *ListHardeningReportsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListHardeningReportsResponse.ProtoReflect.Descriptor instead.
 func (*ListHardeningReportsResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{40}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListHardeningReportsResponse) GetClusters() []*ClusterHardening {
@@ -2862,6 +2984,13 @@ func (x *ListHardeningReportsResponse) GetNextPageToken() string {
 	return ""
 }
 
+func (x *ListHardeningReportsResponse) GetSummary() *ReportSummary {
+	if x != nil {
+		return x.Summary
+	}
+	return nil
+}
+
 // A cluster's hardening results; the report is absent when it has made none.
 type ClusterHardening struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -2873,7 +3002,7 @@ type ClusterHardening struct {
 
 func (x *ClusterHardening) Reset() {
 	*x = ClusterHardening{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[41]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2885,7 +3014,7 @@ func (x *ClusterHardening) String() string {
 func (*ClusterHardening) ProtoMessage() {}
 
 func (x *ClusterHardening) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[41]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2898,7 +3027,7 @@ func (x *ClusterHardening) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClusterHardening.ProtoReflect.Descriptor instead.
 func (*ClusterHardening) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{41}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ClusterHardening) GetCluster() string {
@@ -2923,7 +3052,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[42]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2935,7 +3064,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[42]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2948,7 +3077,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{42}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{43}
 }
 
 // Tells which parts of the status to read again.
@@ -2964,7 +3093,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_hookfleet_v1_status_proto_msgTypes[43]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2976,7 +3105,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_status_proto_msgTypes[43]
+	mi := &file_hookfleet_v1_status_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2989,7 +3118,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{43}
+	return file_hookfleet_v1_status_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *WatchResponse) GetClusters() bool {
@@ -3193,7 +3322,7 @@ const file_hookfleet_v1_status_proto_rawDesc = "" +
 	"\x05start\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x05start\x12\x16\n" +
 	"\x06denied\x18\x02 \x01(\x04R\x06denied\x12\x16\n" +
 	"\x06warned\x18\x03 \x01(\x04R\x06warned\x12\x18\n" +
-	"\aaudited\x18\x04 \x01(\x04R\aaudited\"\xbb\x01\n" +
+	"\aaudited\x18\x04 \x01(\x04R\aaudited\"\xe0\x01\n" +
 	"\x15ListViolationsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -3201,34 +3330,46 @@ const file_hookfleet_v1_status_proto_rawDesc = "" +
 	"\acluster\x18\x03 \x01(\tR\acluster\x12\x16\n" +
 	"\x06policy\x18\x04 \x01(\tR\x06policy\x12\x1c\n" +
 	"\tnamespace\x18\x05 \x01(\tR\tnamespace\x12\x16\n" +
-	"\x06search\x18\x06 \x01(\tR\x06search\"}\n" +
+	"\x06search\x18\x06 \x01(\tR\x06search\x12#\n" +
+	"\ronly_problems\x18\a \x01(\bR\fonlyProblems\"\xb4\x01\n" +
 	"\x16ListViolationsResponse\x12;\n" +
 	"\bclusters\x18\x01 \x03(\v2\x1f.hookfleet.v1.ClusterViolationsR\bclusters\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"d\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x125\n" +
+	"\asummary\x18\x03 \x01(\v2\x1b.hookfleet.v1.ReportSummaryR\asummary\"\xe6\x01\n" +
+	"\rReportSummary\x12\x1a\n" +
+	"\bproblems\x18\x01 \x01(\x04R\bproblems\x12\x1a\n" +
+	"\bclusters\x18\x02 \x01(\rR\bclusters\x124\n" +
+	"\x16clusters_with_problems\x18\x03 \x01(\rR\x14clustersWithProblems\x12/\n" +
+	"\x13clusters_incomplete\x18\x04 \x01(\rR\x12clustersIncomplete\x126\n" +
+	"\x17clusters_without_report\x18\x05 \x01(\rR\x15clustersWithoutReport\"d\n" +
 	"\x11ClusterViolations\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x125\n" +
-	"\x06report\x18\x02 \x01(\v2\x1d.hookfleet.v1.ViolationReportR\x06report\"m\n" +
+	"\x06report\x18\x02 \x01(\v2\x1d.hookfleet.v1.ViolationReportR\x06report\"\x92\x01\n" +
 	"\x15ListTLSReportsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\x12\x18\n" +
-	"\acluster\x18\x03 \x01(\tR\acluster\"v\n" +
+	"\acluster\x18\x03 \x01(\tR\acluster\x12#\n" +
+	"\ronly_problems\x18\x04 \x01(\bR\fonlyProblems\"\xad\x01\n" +
 	"\x16ListTLSReportsResponse\x124\n" +
 	"\bclusters\x18\x01 \x03(\v2\x18.hookfleet.v1.ClusterTLSR\bclusters\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x88\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x125\n" +
+	"\asummary\x18\x03 \x01(\v2\x1b.hookfleet.v1.ReportSummaryR\asummary\"\x88\x01\n" +
 	"\n" +
 	"ClusterTLS\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12/\n" +
 	"\x06status\x18\x02 \x01(\v2\x17.hookfleet.v1.TLSStatusR\x06status\x12/\n" +
-	"\x06report\x18\x03 \x01(\v2\x17.hookfleet.v1.TLSReportR\x06report\"s\n" +
+	"\x06report\x18\x03 \x01(\v2\x17.hookfleet.v1.TLSReportR\x06report\"\x98\x01\n" +
 	"\x1bListHardeningReportsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\x12\x18\n" +
-	"\acluster\x18\x03 \x01(\tR\acluster\"\x82\x01\n" +
+	"\acluster\x18\x03 \x01(\tR\acluster\x12#\n" +
+	"\ronly_problems\x18\x04 \x01(\bR\fonlyProblems\"\xb9\x01\n" +
 	"\x1cListHardeningReportsResponse\x12:\n" +
 	"\bclusters\x18\x01 \x03(\v2\x1e.hookfleet.v1.ClusterHardeningR\bclusters\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"c\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x125\n" +
+	"\asummary\x18\x03 \x01(\v2\x1b.hookfleet.v1.ReportSummaryR\asummary\"c\n" +
 	"\x10ClusterHardening\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x125\n" +
 	"\x06report\x18\x02 \x01(\v2\x1d.hookfleet.v1.HardeningReportR\x06report\"\x0e\n" +
@@ -3294,7 +3435,7 @@ func file_hookfleet_v1_status_proto_rawDescGZIP() []byte {
 }
 
 var file_hookfleet_v1_status_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_hookfleet_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
+var file_hookfleet_v1_status_proto_msgTypes = make([]protoimpl.MessageInfo, 46)
 var file_hookfleet_v1_status_proto_goTypes = []any{
 	(State)(0),                           // 0: hookfleet.v1.State
 	(RolloutState)(0),                    // 1: hookfleet.v1.RolloutState
@@ -3333,39 +3474,40 @@ var file_hookfleet_v1_status_proto_goTypes = []any{
 	(*DenialPeriod)(nil),                 // 34: hookfleet.v1.DenialPeriod
 	(*ListViolationsRequest)(nil),        // 35: hookfleet.v1.ListViolationsRequest
 	(*ListViolationsResponse)(nil),       // 36: hookfleet.v1.ListViolationsResponse
-	(*ClusterViolations)(nil),            // 37: hookfleet.v1.ClusterViolations
-	(*ListTLSReportsRequest)(nil),        // 38: hookfleet.v1.ListTLSReportsRequest
-	(*ListTLSReportsResponse)(nil),       // 39: hookfleet.v1.ListTLSReportsResponse
-	(*ClusterTLS)(nil),                   // 40: hookfleet.v1.ClusterTLS
-	(*ListHardeningReportsRequest)(nil),  // 41: hookfleet.v1.ListHardeningReportsRequest
-	(*ListHardeningReportsResponse)(nil), // 42: hookfleet.v1.ListHardeningReportsResponse
-	(*ClusterHardening)(nil),             // 43: hookfleet.v1.ClusterHardening
-	(*WatchRequest)(nil),                 // 44: hookfleet.v1.WatchRequest
-	(*WatchResponse)(nil),                // 45: hookfleet.v1.WatchResponse
-	nil,                                  // 46: hookfleet.v1.ClusterStatus.LabelsEntry
-	(*Problem)(nil),                      // 47: hookfleet.v1.Problem
-	(*timestamppb.Timestamp)(nil),        // 48: google.protobuf.Timestamp
-	(*ClusterReport)(nil),                // 49: hookfleet.v1.ClusterReport
-	(*BreakGlass)(nil),                   // 50: hookfleet.v1.BreakGlass
-	(*RevisionCounts)(nil),               // 51: hookfleet.v1.RevisionCounts
-	(*Policy)(nil),                       // 52: hookfleet.v1.Policy
-	(*Denial)(nil),                       // 53: hookfleet.v1.Denial
-	(*ViolationReport)(nil),              // 54: hookfleet.v1.ViolationReport
-	(*TLSStatus)(nil),                    // 55: hookfleet.v1.TLSStatus
-	(*TLSReport)(nil),                    // 56: hookfleet.v1.TLSReport
-	(*HardeningReport)(nil),              // 57: hookfleet.v1.HardeningReport
+	(*ReportSummary)(nil),                // 37: hookfleet.v1.ReportSummary
+	(*ClusterViolations)(nil),            // 38: hookfleet.v1.ClusterViolations
+	(*ListTLSReportsRequest)(nil),        // 39: hookfleet.v1.ListTLSReportsRequest
+	(*ListTLSReportsResponse)(nil),       // 40: hookfleet.v1.ListTLSReportsResponse
+	(*ClusterTLS)(nil),                   // 41: hookfleet.v1.ClusterTLS
+	(*ListHardeningReportsRequest)(nil),  // 42: hookfleet.v1.ListHardeningReportsRequest
+	(*ListHardeningReportsResponse)(nil), // 43: hookfleet.v1.ListHardeningReportsResponse
+	(*ClusterHardening)(nil),             // 44: hookfleet.v1.ClusterHardening
+	(*WatchRequest)(nil),                 // 45: hookfleet.v1.WatchRequest
+	(*WatchResponse)(nil),                // 46: hookfleet.v1.WatchResponse
+	nil,                                  // 47: hookfleet.v1.ClusterStatus.LabelsEntry
+	(*Problem)(nil),                      // 48: hookfleet.v1.Problem
+	(*timestamppb.Timestamp)(nil),        // 49: google.protobuf.Timestamp
+	(*ClusterReport)(nil),                // 50: hookfleet.v1.ClusterReport
+	(*BreakGlass)(nil),                   // 51: hookfleet.v1.BreakGlass
+	(*RevisionCounts)(nil),               // 52: hookfleet.v1.RevisionCounts
+	(*Policy)(nil),                       // 53: hookfleet.v1.Policy
+	(*Denial)(nil),                       // 54: hookfleet.v1.Denial
+	(*ViolationReport)(nil),              // 55: hookfleet.v1.ViolationReport
+	(*TLSStatus)(nil),                    // 56: hookfleet.v1.TLSStatus
+	(*TLSReport)(nil),                    // 57: hookfleet.v1.TLSReport
+	(*HardeningReport)(nil),              // 58: hookfleet.v1.HardeningReport
 }
 var file_hookfleet_v1_status_proto_depIdxs = []int32{
-	46, // 0: hookfleet.v1.ClusterStatus.labels:type_name -> hookfleet.v1.ClusterStatus.LabelsEntry
+	47, // 0: hookfleet.v1.ClusterStatus.labels:type_name -> hookfleet.v1.ClusterStatus.LabelsEntry
 	0,  // 1: hookfleet.v1.ClusterStatus.state:type_name -> hookfleet.v1.State
-	47, // 2: hookfleet.v1.ClusterStatus.problem:type_name -> hookfleet.v1.Problem
-	48, // 3: hookfleet.v1.ClusterStatus.connection_changed:type_name -> google.protobuf.Timestamp
+	48, // 2: hookfleet.v1.ClusterStatus.problem:type_name -> hookfleet.v1.Problem
+	49, // 3: hookfleet.v1.ClusterStatus.connection_changed:type_name -> google.protobuf.Timestamp
 	3,  // 4: hookfleet.v1.ClusterStatus.policies:type_name -> hookfleet.v1.ClusterPolicy
-	49, // 5: hookfleet.v1.ClusterStatus.report:type_name -> hookfleet.v1.ClusterReport
-	50, // 6: hookfleet.v1.ClusterStatus.break_glass:type_name -> hookfleet.v1.BreakGlass
-	48, // 7: hookfleet.v1.ClusterStatus.identity_expires:type_name -> google.protobuf.Timestamp
+	50, // 5: hookfleet.v1.ClusterStatus.report:type_name -> hookfleet.v1.ClusterReport
+	51, // 6: hookfleet.v1.ClusterStatus.break_glass:type_name -> hookfleet.v1.BreakGlass
+	49, // 7: hookfleet.v1.ClusterStatus.identity_expires:type_name -> google.protobuf.Timestamp
 	0,  // 8: hookfleet.v1.ClusterPolicy.state:type_name -> hookfleet.v1.State
-	48, // 9: hookfleet.v1.Revision.created:type_name -> google.protobuf.Timestamp
+	49, // 9: hookfleet.v1.Revision.created:type_name -> google.protobuf.Timestamp
 	0,  // 10: hookfleet.v1.StateCount.state:type_name -> hookfleet.v1.State
 	4,  // 11: hookfleet.v1.PolicyStatus.stable:type_name -> hookfleet.v1.Revision
 	4,  // 12: hookfleet.v1.PolicyStatus.candidate:type_name -> hookfleet.v1.Revision
@@ -3373,8 +3515,8 @@ var file_hookfleet_v1_status_proto_depIdxs = []int32{
 	5,  // 14: hookfleet.v1.PolicyStatus.states:type_name -> hookfleet.v1.StateCount
 	1,  // 15: hookfleet.v1.RolloutStatus.state:type_name -> hookfleet.v1.RolloutState
 	8,  // 16: hookfleet.v1.RolloutStatus.waves:type_name -> hookfleet.v1.WaveStatus
-	48, // 17: hookfleet.v1.RolloutStatus.soak_ends:type_name -> google.protobuf.Timestamp
-	51, // 18: hookfleet.v1.RolloutStatus.counts:type_name -> hookfleet.v1.RevisionCounts
+	49, // 17: hookfleet.v1.RolloutStatus.soak_ends:type_name -> google.protobuf.Timestamp
+	52, // 18: hookfleet.v1.RolloutStatus.counts:type_name -> hookfleet.v1.RevisionCounts
 	5,  // 19: hookfleet.v1.GetOverviewResponse.states:type_name -> hookfleet.v1.StateCount
 	9,  // 20: hookfleet.v1.GetOverviewResponse.attention:type_name -> hookfleet.v1.Attention
 	10, // 21: hookfleet.v1.GetOverviewResponse.attention_counts:type_name -> hookfleet.v1.AttentionCount
@@ -3388,52 +3530,55 @@ var file_hookfleet_v1_status_proto_depIdxs = []int32{
 	6,  // 29: hookfleet.v1.GetPolicyResponse.policy:type_name -> hookfleet.v1.PolicyStatus
 	4,  // 30: hookfleet.v1.ListRevisionsResponse.revisions:type_name -> hookfleet.v1.Revision
 	4,  // 31: hookfleet.v1.GetRevisionResponse.revision:type_name -> hookfleet.v1.Revision
-	52, // 32: hookfleet.v1.GetRevisionResponse.content:type_name -> hookfleet.v1.Policy
-	53, // 33: hookfleet.v1.ListDenialsResponse.denials:type_name -> hookfleet.v1.Denial
+	53, // 32: hookfleet.v1.GetRevisionResponse.content:type_name -> hookfleet.v1.Policy
+	54, // 33: hookfleet.v1.ListDenialsResponse.denials:type_name -> hookfleet.v1.Denial
 	34, // 34: hookfleet.v1.GetDenialSeriesResponse.periods:type_name -> hookfleet.v1.DenialPeriod
-	48, // 35: hookfleet.v1.DenialPeriod.start:type_name -> google.protobuf.Timestamp
-	37, // 36: hookfleet.v1.ListViolationsResponse.clusters:type_name -> hookfleet.v1.ClusterViolations
-	54, // 37: hookfleet.v1.ClusterViolations.report:type_name -> hookfleet.v1.ViolationReport
-	40, // 38: hookfleet.v1.ListTLSReportsResponse.clusters:type_name -> hookfleet.v1.ClusterTLS
-	55, // 39: hookfleet.v1.ClusterTLS.status:type_name -> hookfleet.v1.TLSStatus
-	56, // 40: hookfleet.v1.ClusterTLS.report:type_name -> hookfleet.v1.TLSReport
-	43, // 41: hookfleet.v1.ListHardeningReportsResponse.clusters:type_name -> hookfleet.v1.ClusterHardening
-	57, // 42: hookfleet.v1.ClusterHardening.report:type_name -> hookfleet.v1.HardeningReport
-	11, // 43: hookfleet.v1.StatusService.GetOverview:input_type -> hookfleet.v1.GetOverviewRequest
-	13, // 44: hookfleet.v1.StatusService.GetClusterMap:input_type -> hookfleet.v1.GetClusterMapRequest
-	16, // 45: hookfleet.v1.StatusService.ListClusters:input_type -> hookfleet.v1.ListClustersRequest
-	18, // 46: hookfleet.v1.StatusService.GetCluster:input_type -> hookfleet.v1.GetClusterRequest
-	20, // 47: hookfleet.v1.StatusService.ListPolicies:input_type -> hookfleet.v1.ListPoliciesRequest
-	22, // 48: hookfleet.v1.StatusService.GetPolicy:input_type -> hookfleet.v1.GetPolicyRequest
-	24, // 49: hookfleet.v1.StatusService.ListRevisions:input_type -> hookfleet.v1.ListRevisionsRequest
-	26, // 50: hookfleet.v1.StatusService.GetRevision:input_type -> hookfleet.v1.GetRevisionRequest
-	28, // 51: hookfleet.v1.StatusService.DiffRevisions:input_type -> hookfleet.v1.DiffRevisionsRequest
-	30, // 52: hookfleet.v1.StatusService.ListDenials:input_type -> hookfleet.v1.ListDenialsRequest
-	32, // 53: hookfleet.v1.StatusService.GetDenialSeries:input_type -> hookfleet.v1.GetDenialSeriesRequest
-	35, // 54: hookfleet.v1.StatusService.ListViolations:input_type -> hookfleet.v1.ListViolationsRequest
-	38, // 55: hookfleet.v1.StatusService.ListTLSReports:input_type -> hookfleet.v1.ListTLSReportsRequest
-	41, // 56: hookfleet.v1.StatusService.ListHardeningReports:input_type -> hookfleet.v1.ListHardeningReportsRequest
-	44, // 57: hookfleet.v1.StatusService.Watch:input_type -> hookfleet.v1.WatchRequest
-	12, // 58: hookfleet.v1.StatusService.GetOverview:output_type -> hookfleet.v1.GetOverviewResponse
-	14, // 59: hookfleet.v1.StatusService.GetClusterMap:output_type -> hookfleet.v1.GetClusterMapResponse
-	17, // 60: hookfleet.v1.StatusService.ListClusters:output_type -> hookfleet.v1.ListClustersResponse
-	19, // 61: hookfleet.v1.StatusService.GetCluster:output_type -> hookfleet.v1.GetClusterResponse
-	21, // 62: hookfleet.v1.StatusService.ListPolicies:output_type -> hookfleet.v1.ListPoliciesResponse
-	23, // 63: hookfleet.v1.StatusService.GetPolicy:output_type -> hookfleet.v1.GetPolicyResponse
-	25, // 64: hookfleet.v1.StatusService.ListRevisions:output_type -> hookfleet.v1.ListRevisionsResponse
-	27, // 65: hookfleet.v1.StatusService.GetRevision:output_type -> hookfleet.v1.GetRevisionResponse
-	29, // 66: hookfleet.v1.StatusService.DiffRevisions:output_type -> hookfleet.v1.DiffRevisionsResponse
-	31, // 67: hookfleet.v1.StatusService.ListDenials:output_type -> hookfleet.v1.ListDenialsResponse
-	33, // 68: hookfleet.v1.StatusService.GetDenialSeries:output_type -> hookfleet.v1.GetDenialSeriesResponse
-	36, // 69: hookfleet.v1.StatusService.ListViolations:output_type -> hookfleet.v1.ListViolationsResponse
-	39, // 70: hookfleet.v1.StatusService.ListTLSReports:output_type -> hookfleet.v1.ListTLSReportsResponse
-	42, // 71: hookfleet.v1.StatusService.ListHardeningReports:output_type -> hookfleet.v1.ListHardeningReportsResponse
-	45, // 72: hookfleet.v1.StatusService.Watch:output_type -> hookfleet.v1.WatchResponse
-	58, // [58:73] is the sub-list for method output_type
-	43, // [43:58] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	49, // 35: hookfleet.v1.DenialPeriod.start:type_name -> google.protobuf.Timestamp
+	38, // 36: hookfleet.v1.ListViolationsResponse.clusters:type_name -> hookfleet.v1.ClusterViolations
+	37, // 37: hookfleet.v1.ListViolationsResponse.summary:type_name -> hookfleet.v1.ReportSummary
+	55, // 38: hookfleet.v1.ClusterViolations.report:type_name -> hookfleet.v1.ViolationReport
+	41, // 39: hookfleet.v1.ListTLSReportsResponse.clusters:type_name -> hookfleet.v1.ClusterTLS
+	37, // 40: hookfleet.v1.ListTLSReportsResponse.summary:type_name -> hookfleet.v1.ReportSummary
+	56, // 41: hookfleet.v1.ClusterTLS.status:type_name -> hookfleet.v1.TLSStatus
+	57, // 42: hookfleet.v1.ClusterTLS.report:type_name -> hookfleet.v1.TLSReport
+	44, // 43: hookfleet.v1.ListHardeningReportsResponse.clusters:type_name -> hookfleet.v1.ClusterHardening
+	37, // 44: hookfleet.v1.ListHardeningReportsResponse.summary:type_name -> hookfleet.v1.ReportSummary
+	58, // 45: hookfleet.v1.ClusterHardening.report:type_name -> hookfleet.v1.HardeningReport
+	11, // 46: hookfleet.v1.StatusService.GetOverview:input_type -> hookfleet.v1.GetOverviewRequest
+	13, // 47: hookfleet.v1.StatusService.GetClusterMap:input_type -> hookfleet.v1.GetClusterMapRequest
+	16, // 48: hookfleet.v1.StatusService.ListClusters:input_type -> hookfleet.v1.ListClustersRequest
+	18, // 49: hookfleet.v1.StatusService.GetCluster:input_type -> hookfleet.v1.GetClusterRequest
+	20, // 50: hookfleet.v1.StatusService.ListPolicies:input_type -> hookfleet.v1.ListPoliciesRequest
+	22, // 51: hookfleet.v1.StatusService.GetPolicy:input_type -> hookfleet.v1.GetPolicyRequest
+	24, // 52: hookfleet.v1.StatusService.ListRevisions:input_type -> hookfleet.v1.ListRevisionsRequest
+	26, // 53: hookfleet.v1.StatusService.GetRevision:input_type -> hookfleet.v1.GetRevisionRequest
+	28, // 54: hookfleet.v1.StatusService.DiffRevisions:input_type -> hookfleet.v1.DiffRevisionsRequest
+	30, // 55: hookfleet.v1.StatusService.ListDenials:input_type -> hookfleet.v1.ListDenialsRequest
+	32, // 56: hookfleet.v1.StatusService.GetDenialSeries:input_type -> hookfleet.v1.GetDenialSeriesRequest
+	35, // 57: hookfleet.v1.StatusService.ListViolations:input_type -> hookfleet.v1.ListViolationsRequest
+	39, // 58: hookfleet.v1.StatusService.ListTLSReports:input_type -> hookfleet.v1.ListTLSReportsRequest
+	42, // 59: hookfleet.v1.StatusService.ListHardeningReports:input_type -> hookfleet.v1.ListHardeningReportsRequest
+	45, // 60: hookfleet.v1.StatusService.Watch:input_type -> hookfleet.v1.WatchRequest
+	12, // 61: hookfleet.v1.StatusService.GetOverview:output_type -> hookfleet.v1.GetOverviewResponse
+	14, // 62: hookfleet.v1.StatusService.GetClusterMap:output_type -> hookfleet.v1.GetClusterMapResponse
+	17, // 63: hookfleet.v1.StatusService.ListClusters:output_type -> hookfleet.v1.ListClustersResponse
+	19, // 64: hookfleet.v1.StatusService.GetCluster:output_type -> hookfleet.v1.GetClusterResponse
+	21, // 65: hookfleet.v1.StatusService.ListPolicies:output_type -> hookfleet.v1.ListPoliciesResponse
+	23, // 66: hookfleet.v1.StatusService.GetPolicy:output_type -> hookfleet.v1.GetPolicyResponse
+	25, // 67: hookfleet.v1.StatusService.ListRevisions:output_type -> hookfleet.v1.ListRevisionsResponse
+	27, // 68: hookfleet.v1.StatusService.GetRevision:output_type -> hookfleet.v1.GetRevisionResponse
+	29, // 69: hookfleet.v1.StatusService.DiffRevisions:output_type -> hookfleet.v1.DiffRevisionsResponse
+	31, // 70: hookfleet.v1.StatusService.ListDenials:output_type -> hookfleet.v1.ListDenialsResponse
+	33, // 71: hookfleet.v1.StatusService.GetDenialSeries:output_type -> hookfleet.v1.GetDenialSeriesResponse
+	36, // 72: hookfleet.v1.StatusService.ListViolations:output_type -> hookfleet.v1.ListViolationsResponse
+	40, // 73: hookfleet.v1.StatusService.ListTLSReports:output_type -> hookfleet.v1.ListTLSReportsResponse
+	43, // 74: hookfleet.v1.StatusService.ListHardeningReports:output_type -> hookfleet.v1.ListHardeningReportsResponse
+	46, // 75: hookfleet.v1.StatusService.Watch:output_type -> hookfleet.v1.WatchResponse
+	61, // [61:76] is the sub-list for method output_type
+	46, // [46:61] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_hookfleet_v1_status_proto_init() }
@@ -3452,7 +3597,7 @@ func file_hookfleet_v1_status_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hookfleet_v1_status_proto_rawDesc), len(file_hookfleet_v1_status_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   45,
+			NumMessages:   46,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -3,12 +3,12 @@ package findings
 import (
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/clip"
 )
 
 const (
@@ -54,7 +54,7 @@ func (p *pending) addActivity(cluster string, activity *api.Activity, now time.T
 	for _, counts := range activity.GetCounts() {
 		// A shadow stopped no request; its records are kept, marked, and its counts are the rollout's.
 		if !counts.GetShadow() {
-			addCounts(a.totals, clip(counts.GetPolicy(), maxFieldBytes),
+			addCounts(a.totals, clip.Text(counts.GetPolicy(), maxFieldBytes),
 				&api.ActivityCounts{Denied: counts.GetDenied(), Warned: counts.GetWarned(), Audited: counts.GetAudited()})
 		}
 	}
@@ -128,7 +128,7 @@ func sumTotals(a, b *api.ActivityTotals) *api.ActivityTotals {
 
 // tidyDenial copies a record within bounds, and names the cluster that the stream proved.
 func tidyDenial(cluster string, d *api.Denial, now time.Time) *api.Denial {
-	field := func(text string) string { return clip(text, maxFieldBytes) }
+	field := func(text string) string { return clip.Text(text, maxFieldBytes) }
 	when := now
 	if d.GetTime().IsValid() {
 		when = d.GetTime().AsTime()
@@ -137,16 +137,9 @@ func tidyDenial(cluster string, d *api.Denial, now time.Time) *api.Denial {
 		Time: timestamppb.New(when), Cluster: cluster, Policy: field(d.GetPolicy()), Rule: field(d.GetRule()),
 		RevisionId: field(d.GetRevisionId()), RevisionNumber: d.GetRevisionNumber(), Action: field(d.GetAction()),
 		Shadow: d.GetShadow(), User: field(d.GetUser()), Operation: field(d.GetOperation()), Kind: field(d.GetKind()),
-		Namespace: field(d.GetNamespace()), Name: field(d.GetName()), Message: clip(d.GetMessage(), maxMessageBytes),
+		Namespace: field(d.GetNamespace()), Name: field(d.GetName()), Message: clip.Text(d.GetMessage(), maxMessageBytes),
 		DryRun: d.GetDryRun(), Error: d.GetError(),
 	}
-}
-
-func clip(text string, limit int) string {
-	if len(text) <= limit {
-		return text
-	}
-	return strings.ToValidUTF8(text[:limit], "") + "…"
 }
 
 func newest[T any](items []T, n int) []T { return items[max(0, len(items)-n):] }

@@ -109,6 +109,7 @@ func (r *Recorder) RecordFindings(cluster string, findings *api.Findings) {
 		return
 	}
 	report := &api.StoredFindings{Body: r.packer.pack(findings, limit), Digest: digest, Received: now.Unix()}
+	report.Problems, report.Incomplete = assess(findings)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.pending.setReport(key, report)

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -15,38 +16,52 @@ type reportRequest interface {
 	GetPageSize() uint32
 	GetPageToken() string
 	GetCluster() string
+	GetOnlyProblems() bool
 }
 
-// listReports pages through the clusters, each with its report of one kind or none. entry may leave one out.
+// reportPage is a page of clusters with their reports of one kind, and the summary of all pages.
+type reportPage[T proto.Message] struct {
+	*page[T]
+	summary *api.ReportSummary
+}
+
+// listReports gives entry each cluster with its report, or with none. entry may leave the cluster out.
 func listReports[T proto.Message](ctx context.Context, s *Service, request reportRequest, kind findings.Kind,
 	entry func(*fleet.Cluster, *api.Findings) (T, bool),
-) (*page[T], error) {
-	s.refresh(ctx)
-	clusters := s.fleet.Clusters()
-	if request.GetCluster() != "" {
-		cluster, err := s.cluster(request.GetCluster())
-		if err != nil {
-			return nil, err
-		}
-		clusters = []*fleet.Cluster{cluster}
+) (*reportPage[T], error) {
+	clusters, err := s.oneOrAll(ctx, request.GetCluster())
+	if err != nil {
+		return nil, err
 	}
-	page := newPage[T](request.GetPageSize())
+	list := &reportPage[T]{newPage[T](request.GetPageSize()), &api.ReportSummary{Clusters: uint32(len(clusters))}}
 	for _, cluster := range clusters {
-		if cluster.Name <= request.GetPageToken() {
+		outline := s.findings.Outline(kind, cluster.Name)
+		troubled := outline.Problems > 0 || kind == findings.TLS && cluster.Report.GetTls().GetBlockedReason() != ""
+		list.summary.Problems += outline.Problems
+		list.summary.ClustersWithProblems += oneIf(troubled)
+		list.summary.ClustersIncomplete += oneIf(outline.Incomplete)
+		list.summary.ClustersWithoutReport += oneIf(!outline.Exists)
+		if cluster.Name <= request.GetPageToken() || list.next != "" || request.GetOnlyProblems() && !troubled {
 			continue
 		}
-		if err := ctx.Err(); err != nil {
-			return nil, err
-		}
 		report, err := s.findings.Report(kind, cluster.Name)
-		if err != nil {
+		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return nil, err
 		}
-		if item, ok := entry(cluster, report); ok && !page.add(cluster.Name, func() T { return item }) {
-			break
+		if item, ok := entry(cluster, report); ok {
+			list.add(cluster.Name, func() T { return item })
 		}
 	}
-	return page, nil
+	return list, nil
+}
+
+func (s *Service) oneOrAll(ctx context.Context, name string) ([]*fleet.Cluster, error) {
+	s.refresh(ctx)
+	if name == "" {
+		return s.fleet.Clusters(), nil
+	}
+	cluster, err := s.cluster(name)
+	return []*fleet.Cluster{cluster}, err
 }
 
 // ListViolations returns each cluster's latest scan.
@@ -72,7 +87,7 @@ func (s *Service) ListViolations(ctx context.Context, request *api.ListViolation
 	if err != nil {
 		return nil, err
 	}
-	return &api.ListViolationsResponse{Clusters: page.items, NextPageToken: page.next}, nil
+	return &api.ListViolationsResponse{Clusters: page.items, NextPageToken: page.next, Summary: page.summary}, nil
 }
 
 func keepGroups(report *api.ViolationReport, keep func(*api.ViolationGroup) bool) {
@@ -99,7 +114,7 @@ func (s *Service) ListTLSReports(ctx context.Context, request *api.ListTLSReport
 	if err != nil {
 		return nil, err
 	}
-	return &api.ListTLSReportsResponse{Clusters: page.items, NextPageToken: page.next}, nil
+	return &api.ListTLSReportsResponse{Clusters: page.items, NextPageToken: page.next, Summary: page.summary}, nil
 }
 
 // ListHardeningReports returns each cluster's latest hardening results.
@@ -110,5 +125,5 @@ func (s *Service) ListHardeningReports(ctx context.Context, request *api.ListHar
 	if err != nil {
 		return nil, err
 	}
-	return &api.ListHardeningReportsResponse{Clusters: page.items, NextPageToken: page.next}, nil
+	return &api.ListHardeningReportsResponse{Clusters: page.items, NextPageToken: page.next, Summary: page.summary}, nil
 }
