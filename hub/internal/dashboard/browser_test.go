@@ -79,7 +79,7 @@ func filled(field protoreflect.FieldDescriptor, value protoreflect.Value) protor
 	case protoreflect.BoolKind:
 		return protoreflect.ValueOfBool(true)
 	case protoreflect.Uint32Kind:
-		return protoreflect.ValueOfUint32(1)
+		return protoreflect.ValueOfUint32(uint32(field.Number()))
 	case protoreflect.EnumKind:
 		return protoreflect.ValueOfEnum(1)
 	case protoreflect.MessageKind:

@@ -27,5 +27,5 @@ export function fromNow(time) {
   return seconds > 5 ? "in under a minute" : "just now";
 }
 
-/** @param {string} text */
-export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+/** Capitalises a first word, but not a name such as kube-system or env=prod. @param {string} text */
+export const sentence = (text) => text.replace(/^[a-z](?=[a-z]* )/, (letter) => letter.toUpperCase());

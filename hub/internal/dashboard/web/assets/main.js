@@ -72,10 +72,12 @@ async function load() {
 
 /** @param {import("./dom.js").Child} content @param {string | undefined} address */
 function setContent(content, address) {
+  const arrived = shown !== address;
   shown = address;
   state.error = "";
   draw();
   update(h("div.page", { id: "page" }, content));
+  if (arrived) document.querySelector(".target")?.scrollIntoView({ block: "center" });
 }
 
 /** Reads again at once, or after the rest that follows each reading, so that a busy fleet does not flood the hub. */

@@ -22,10 +22,10 @@ export async function clusterPage({ name }) {
       probeStat(cluster),
       stat("Webhook pods", report ? `${number(report.podsServing)} of ${number(report.podsTotal)}` : "–",
         cluster.connected ? "serve the saved policies" : "when last heard from"),
-      stat("Agent", cluster.connected ? "Connected" : "Offline", cluster.connectionChanged && [cluster.connected ? "connected " : "last seen ", when(cluster.connectionChanged)]),
+      stat("Agent", cluster.connected ? "Connected" : "Offline", cluster.connectionChanged && [cluster.connected ? "stream opened " : "last seen ", when(cluster.connectionChanged)]),
       stat("Denied", number(recent.denied), `${number(recent.warned)} warned, ${number(recent.audited)} audited`)),
     h("div.columns.even", {},
-      card("Effective policies", count(cluster.policies.length, "revision"), policyTable(cluster)),
+      card("Effective policies", count(cluster.policyCount, "policy", "policies"), policyTable(cluster)),
       card("Details", [more("violations", "Violations"), more("hardening", "Hardening")], facts([
         ["Kubernetes", cluster.kubernetesVersion],
         ["Agent", cluster.agentVersion],

@@ -8,7 +8,7 @@ import { empty, nothingMatches, pageHeader, stat } from "../parts/layout.js";
 /** @type {import("../pages.js").Page} */
 export async function denialsPage({ query: { search, action, cluster, policy, rule, namespace, user, revisionId, page } }) {
   const list = await api.denials({ search, action, cluster, policy, rule, namespace, user, revisionId, pageToken: page, pageSize: 50 });
-  const scope = `ever, ${policy ? `by ${policy} ` : ""}in ${cluster || "the fleet"}`;
+  const scope = `all time, ${policy ? `by ${policy} ` : ""}in ${cluster || "the fleet"}`;
   return [
     pageHeader("Denials", "Recent requests that a rule denied, warned about or audited, the newest first."),
     h("div.stats", {},

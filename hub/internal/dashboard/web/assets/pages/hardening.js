@@ -3,7 +3,8 @@ import { api } from "../api.js";
 import { h } from "../dom.js";
 import { number, sentence } from "../format.js";
 import { activeFilters, choice, pager, toolbar } from "../parts/controls.js";
-import { card, empty, lines, notice, pageHeader, prose, table } from "../parts/layout.js";
+import { card, empty, lines, nothingMatches, notice, pageHeader, prose, table } from "../parts/layout.js";
+import { reportSummary } from "../parts/report-summary.js";
 import { badge, meter, when } from "../parts/values.js";
 import { hrefWith } from "../route.js";
 
@@ -16,16 +17,17 @@ const statuses = new Map([
 ]);
 
 /** @type {import("../pages.js").Page} */
-export async function hardeningPage({ query: { cluster, status, page } }) {
-  const list = await api.hardeningReports({ cluster, pageToken: page, pageSize: 25 });
-  const anyReport = page || list.nextPageToken || list.clusters.some(({ report }) => report);
+export async function hardeningPage({ query: { cluster, status, page, show } }) {
+  const list = await api.hardeningReports({ cluster, onlyProblems: show === "problems", pageToken: page, pageSize: 25 });
+  const anyReport = list.summary?.clustersWithoutReport !== list.summary?.clusters;
   const columns = ["Cluster", "Results.wide", "Fail.number", "Unknown.number", "Pass.number", "Drift.number", "Checked"];
   return [
     pageHeader("Hardening", "Control plane and node settings against your policies. What cannot be read is unknown, never passed."),
-    toolbar(activeFilters("cluster")),
-    h("section.card", {}, anyReport
+    !cluster && anyReport && reportSummary(list.summary, "Failed checks"),
+    toolbar(cluster ? activeFilters("cluster") : anyReport && choice("show", [["", "All clusters"], ["problems", "With failures"]])),
+    h("section.card", {}, anyReport && list.clusters.length > 0
       ? [table(columns, list.clusters.map(row)), (page || list.nextPageToken) && pager("", list.nextPageToken)]
-      : empty("shield", "No hardening report yet", "Add `hardening: {profile: cis-1.12}` to a policy, and its clusters report here.")),
+      : anyReport ? nothingMatches() : empty("shield", "No hardening report yet", "Add `hardening: {profile: cis-1.12}` to a policy, and its clusters report here.")),
     cluster && list.clusters.map(({ report }) => report && [resultsCard(report, status), report.drift.length > 0 && driftCard(report.drift)]),
   ];
 }
@@ -37,7 +39,7 @@ function row({ cluster, report }) {
   const parts = [...statuses].map(([status, look]) => ({ ...look, value: report.results.filter((result) => result.status === status).length }));
   const [fail, unknown, pass] = parts;
   return [
-    link, lines(meter([pass, unknown, fail]), report.incomplete && "Incomplete"),
+    link, lines(meter([fail, unknown, pass]), report.incomplete && "Incomplete"),
     h(`span.${fail.value ? "toned.bad" : ""}`, {}, number(fail.value)), number(unknown.value), number(pass.value),
     number(report.drift.length), when(report.checked),
   ];

@@ -12,7 +12,7 @@ import { badge, clusterLink, policyLink, stateLegend, stateMeter } from "../part
 import { href, hrefWith } from "../route.js";
 import { clustersWithTone } from "../states.js";
 
-const briefAttention = 4;
+const briefAttention = 5;
 const mostRollouts = 3;
 
 /** @type {import("../pages.js").Page} */

@@ -4,7 +4,7 @@ import { count, number } from "../format.js";
 import { isFiltered, pager, searchBox, toolbar } from "../parts/controls.js";
 import { empty, lines, nothingMatches, pageHeader, table } from "../parts/layout.js";
 import { revisionSummary } from "../parts/rollout.js";
-import { badge, chips, policyLink, stateMeter, when } from "../parts/values.js";
+import { badge, policyLink, selection, stateMeter, when } from "../parts/values.js";
 import { clustersWithTone, rolloutLook } from "../states.js";
 
 /** @type {import("../pages.js").Page} */
@@ -24,8 +24,8 @@ function row(policy) {
   const newest = policy.candidate ?? policy.stable;
   return [
     policyLink(policy.name),
-    policy.selector && chips([policy.selector]),
-    lines(stateMeter(policy.states), `${number(clustersWithTone(policy.states, "good"))} of ${number(policy.clusters)} enforced`),
+    selection(policy.selector),
+    lines(`${number(clustersWithTone(policy.states, "good"))} of ${number(policy.clusters)} enforced`, stateMeter(policy.states)),
     revisionSummary(policy),
     badge(newest ? rolloutLook(policy.rollout) : { label: "Being withdrawn", tone: "idle" }),
     lines(when(newest?.created), newest?.author),

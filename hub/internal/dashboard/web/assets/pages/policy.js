@@ -1,11 +1,11 @@
 // One policy: where it is enforced, its rollout, its history and its exceptions.
-import { api } from "../api.js";
+import { APIError, api } from "../api.js";
 import { h } from "../dom.js";
 import { count, number } from "../format.js";
 import { choice } from "../parts/controls.js";
 import { card, lines, pageHeader, table } from "../parts/layout.js";
 import { rolloutCard } from "../parts/rollout.js";
-import { badge, chips, expiry, stateLegend, stateMeter, when } from "../parts/values.js";
+import { badge, chips, expiry, selection, stateLegend, stateMeter, when } from "../parts/values.js";
 import { href, hrefWith } from "../route.js";
 import { clustersWithTone, rolloutLook } from "../states.js";
 
@@ -21,9 +21,20 @@ async function open(policy, { id, number }) {
   return (opened = { id, content, yaml, diff });
 }
 
+/** A deleted policy still has its history, to which old denials lead. @param {string} name @returns {Promise<API.PolicyStatus>} */
+async function readPolicy(name) {
+  try {
+    return (await api.policy(name)).policy;
+  } catch (error) {
+    if (error instanceof APIError && error.status === 404) return { name, selector: "", clusters: 0, states: [], withdrawing: 0 };
+    throw error;
+  }
+}
+
 /** @type {import("../pages.js").Page} */
 export async function policyPage({ name, query }) {
-  const [{ policy }, { revisions }] = await Promise.all([api.policy(name), api.revisions(name)]);
+  const [policy, { revisions }] = await Promise.all([readPolicy(name), api.revisions(name)]);
+  const deleted = !policy.stable && !policy.candidate;
   const inForce = policy.rollout?.state === "ROLLOUT_STATE_ROLLED_BACK" ? policy.stable : policy.candidate ?? policy.stable;
   const revision = revisions.find(({ number }) => number === Number(query.revision)) ?? inForce ?? revisions[0];
   const { content, yaml, diff } = await open(name, revision);
@@ -31,7 +42,8 @@ export async function policyPage({ name, query }) {
   /** @param {string} section @param {string} text */
   const more = (section, text) => h("a", { href: href(section, "", { policy: name }) }, text);
   return [
-    pageHeader([name, badge(rolloutLook(policy.rollout))], ["Selects ", chips([policy.selector])], h("a", { href: href("policies") }, "Policies")),
+    pageHeader([name, badge(deleted ? { label: "Deleted", tone: "idle" } : rolloutLook(policy.rollout))],
+      !deleted && ["Selects ", selection(policy.selector)], h("a", { href: href("policies") }, "Policies")),
     card(`Enforced on ${number(clustersWithTone(policy.states, "good"))} of ${count(policy.clusters, "cluster")}`,
       [more("clusters", "Clusters"), more("denials", "Denials"), more("violations", "Violations")],
       h("div.body", {}, stateMeter(policy.states), stateLegend(policy.states, name),
@@ -40,7 +52,7 @@ export async function policyPage({ name, query }) {
     h("div.columns.master", {},
       card("Revisions", "", h("div.revisions", {}, revisions.map((each) => revisionEntry(each, each.id === revision.id, policy)))),
       card(`Revision ${revision.number}`, choice("view", [["", "Content"], ["changes", "Changes"]]),
-        query.view === "changes" ? listing(diff || "The same as the revision before.", diffClass) : listing(yaml, () => ""))),
+        query.view === "changes" ? listing(diff || "The same as the revision before.", diffClass) : listing(yaml, (line) => (names(line, query.rule) ? "target" : "")))),
     exceptions.length > 0 && card(`Exceptions in revision ${revision.number}`, "",
       table(["Guard rail", "Excuses", "Reason.wide", "Expires"], exceptions.map(exceptionRow))),
   ];
@@ -54,6 +66,9 @@ function revisionEntry({ id, number, message, author, created }, chosen, { stabl
       id === candidate?.id && badge(rolloutLook(rollout))),
     lines(message, [author, " · ", when(created)]));
 }
+
+/** @param {string} line @param {string | undefined} rule */
+const names = (line, rule) => !!rule && line.replace(/^[ -]*/, "") === `name: ${rule}`;
 
 /** @param {string} line */
 function diffClass(line) {

@@ -2,22 +2,24 @@
 import { api } from "../api.js";
 import { h } from "../dom.js";
 import { count, sentence } from "../format.js";
-import { activeFilters, pager, toolbar } from "../parts/controls.js";
-import { card, empty, lines, notice, pageHeader, prose, table } from "../parts/layout.js";
+import { activeFilters, choice, isFiltered, pager, toolbar } from "../parts/controls.js";
+import { card, empty, lines, nothingMatches, notice, pageHeader, prose, table } from "../parts/layout.js";
+import { reportSummary } from "../parts/report-summary.js";
 import { clientAuthMode, minimumVersion, tlsSettingsTable } from "../parts/tls-settings.js";
 import { badge, chips, clusterLink, expiry, when } from "../parts/values.js";
 import { hrefWith } from "../route.js";
 
 /** @type {import("../pages.js").Page} */
-export async function tlsPage({ query: { cluster, page } }) {
-  const list = await api.tlsReports({ cluster, pageToken: page, pageSize: 50 });
-  const columns = ["Cluster", "Policy.wide", "Minimum", "Client certificates", "Certificate expires", "Other webhooks"];
+export async function tlsPage({ query: { cluster, page, show } }) {
+  const list = await api.tlsReports({ cluster, onlyProblems: show === "problems", pageToken: page, pageSize: 50 });
+  const columns = ["Cluster", "Policy", "Minimum", "Client certificates", "Certificate expires", "Other webhooks"];
   return [
     pageHeader("TLS", "What each cluster's webhook serves, and how its other webhooks compare with the policy."),
-    toolbar(activeFilters("cluster")),
+    !cluster && reportSummary(list.summary, "Other webhooks with problems"),
+    toolbar(cluster ? activeFilters("cluster") : choice("show", [["", "All clusters"], ["problems", "With problems"]])),
     h("section.card", {}, list.clusters.length > 0
       ? [table(columns, list.clusters.map(row)), (page || list.nextPageToken) && pager("", list.nextPageToken)]
-      : empty("clusters", "No cluster has joined yet", "Each reports its TLS settings once it has.")),
+      : isFiltered() ? nothingMatches() : empty("clusters", "No cluster has joined yet", "Each reports its TLS settings once it has.")),
     cluster && list.clusters.map(({ status, report }) => [status && card("Effective TLS", "", tlsSettingsTable(status.effective)), webhooksCard(report)]),
   ];
 }

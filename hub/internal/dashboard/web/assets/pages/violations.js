@@ -2,8 +2,9 @@
 import { api } from "../api.js";
 import { h } from "../dom.js";
 import { count, number } from "../format.js";
-import { activeFilters, isFiltered, pager, searchBox, toolbar } from "../parts/controls.js";
+import { activeFilters, choice, isFiltered, pager, searchBox, toolbar } from "../parts/controls.js";
 import { empty, lines, nothingMatches, pageHeader, table } from "../parts/layout.js";
+import { reportSummary } from "../parts/report-summary.js";
 import { badge, clusterLink, policyLink, when } from "../parts/values.js";
 import { hrefWith } from "../route.js";
 import { actionLook } from "../states.js";
@@ -11,13 +12,17 @@ import { actionLook } from "../states.js";
 const briefGroups = 5;
 
 /** @type {import("../pages.js").Page} */
-export async function violationsPage({ query: { search, cluster, policy, namespace, page } }) {
-  const list = await api.violations({ search, cluster, policy, namespace, pageToken: page, pageSize: 20 });
+export async function violationsPage({ query: { search, cluster, policy, namespace, page, show } }) {
+  const list = await api.violations({ search, cluster, policy, namespace, onlyProblems: !cluster && show !== "all", pageToken: page, pageSize: 20 });
   return [
     pageHeader("Violations", "Existing objects that break a rule, from each cluster's latest scan."),
-    toolbar(searchBox("Search clusters, rules, namespaces and objects"), activeFilters("cluster", "policy", "namespace")),
+    reportSummary(list.summary, "Violations"),
+    toolbar(
+      searchBox("Search clusters, rules, namespaces and objects"),
+      !cluster && choice("show", [["", "With violations"], ["all", "All clusters"]]),
+      activeFilters("cluster", "policy", "namespace")),
     list.clusters.map((each) => clusterCard(each, cluster ? Infinity : briefGroups)),
-    list.clusters.length === 0 && h("section.card", {}, isFiltered() ? nothingMatches() : empty("clusters", "No cluster has joined yet", "Scans begin when one does.")),
+    list.clusters.length === 0 && h("section.card", {}, isFiltered() ? nothingMatches() : empty("search", "No violations reported", "Only what was scanned counts. “All clusters” shows how far each scan got.")),
     (page || list.nextPageToken) && pager("", list.nextPageToken),
   ];
 }
@@ -46,7 +51,7 @@ function clusterCard({ cluster, report }, mostGroups) {
 
 /** @param {API.ViolationGroup} group */
 const groupRow = ({ policy, rule, action, namespace, count, examples }) => [
-  lines(policyLink(policy), rule),
+  lines(policyLink(policy, 0, rule), rule),
   badge(actionLook(action)),
   namespace && h("a.plain", { href: hrefWith({ namespace }) }, namespace),
   number(count),

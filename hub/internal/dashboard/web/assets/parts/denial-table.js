@@ -10,10 +10,16 @@ export const denialTable = (denials) =>
   table(["Request.wide", "Action", "Rule", "User", "Cluster"], denials.map((denial) => [
     lines(request(denial), h("span.message", {}, denial.message)),
     lines(badge(actionLook(denial.action)), chips(qualifiers(denial))),
-    lines(policyLink(denial.policy, denial.revisionNumber), `${denial.rule} · revision ${denial.revisionNumber}`),
-    h("a.plain", { href: href("denials", "", { user: denial.user }) }, denial.user),
+    lines(policyLink(denial.policy, denial.revisionNumber, denial.rule), `${denial.rule} · revision ${denial.revisionNumber}`),
+    user(denial.user),
     lines(clusterLink(denial.cluster), when(denial.time)),
   ]));
+
+/** @param {string} name */
+function user(name) {
+  const [, namespace, account] = /^system:serviceaccount:([^:]+):(.+)$/.exec(name) ?? [];
+  return lines(h("a.plain", { href: href("denials", "", { user: name }), title: name }, account ?? name), account && `service account in ${namespace}`);
+}
 
 /** @param {API.Denial} denial */
 const request = ({ operation, kind, namespace, name }) =>

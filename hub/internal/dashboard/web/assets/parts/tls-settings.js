@@ -28,6 +28,6 @@ export function tlsSettingsTable(effective) {
   ];
   return table(["Setting", "Value.wide", "Set by"], rows.filter(([, , value]) => value).map(([name, fields, value]) => {
     const policies = fields.flatMap((field) => effective?.sources[field]?.split(",") ?? []);
-    return [name, value, policies.length ? h("span.chips", {}, policies.map((policy) => policyLink(policy.trim()))) : h("span.muted", {}, "Default")];
+    return [name, value, policies.length ? policies.map((policy, i) => [i > 0 && ", ", policyLink(policy.trim())]) : h("span.muted", {}, "Default")];
   }));
 }

@@ -13,8 +13,11 @@ export const stateBadge = (state) => badge(clusterLook(state));
 /** @param {string} name */
 export const clusterLink = (name) => h("a.name", { href: href("clusters", name) }, name);
 
-/** @param {string} name @param {number} [revision] */
-export const policyLink = (name, revision) => h("a.name", { href: href("policies", name, { revision }) }, name);
+/** @param {string} name @param {number} [revision] @param {string} [rule] */
+export const policyLink = (name, revision, rule) => h("a.name", { href: href("policies", name, { revision, rule }) }, name);
+
+/** @param {string} selector */
+export const selection = (selector) => (selector === "all" ? "every cluster" : selector && chips([selector]));
 
 /** @param {string | undefined} time */
 export const when = (time) => time && h("time", { datetime: time, title: new Date(time).toLocaleString() }, fromNow(time));
@@ -48,7 +51,7 @@ export function meter(parts, total = sum(parts, (part) => part.value)) {
 
 /** @param {API.StateCount[]} counts */
 export const stateMeter = (counts) =>
-  meter(worstFirst(counts).reverse().map(({ state, clusters }) => ({ ...clusterLook(state), value: clusters })));
+  meter(worstFirst(counts).map(({ state, clusters }) => ({ ...clusterLook(state), value: clusters })));
 
 /** Each entry leads to its clusters. @param {API.StateCount[]} counts @param {string} [policy] */
 export const stateLegend = (counts, policy) =>
