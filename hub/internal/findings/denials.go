@@ -38,22 +38,34 @@ func (v *view) Denials() (uint64, iter.Seq2[uint64, *api.Denial]) {
 func (v *view) Totals(cluster, policy string) (counts *api.DenialPeriod, dropped uint64) {
 	v.lock.RLock()
 	defer v.lock.RUnlock()
-	clusters := v.totals
+	totals := v.fleetTotals
 	if cluster != "" {
-		clusters = map[string]*api.ActivityTotals{cluster: v.totals[cluster]}
+		totals = v.totals[cluster]
 	}
 	counts = &api.DenialPeriod{}
-	for _, totals := range clusters {
-		dropped += totals.GetDropped()
-		if policy != "" {
-			addToPeriod(counts, totals.GetPolicies()[policy])
-			continue
-		}
-		for _, each := range totals.GetPolicies() {
+	for name, each := range totals.GetPolicies() {
+		if policy == "" || name == policy {
 			addToPeriod(counts, each)
 		}
 	}
-	return counts, dropped
+	return counts, totals.GetDropped()
+}
+
+// replaceTotals sets a cluster's totals, or with nil removes them. The caller holds the lock.
+func (v *view) replaceTotals(cluster string, totals *api.ActivityTotals) {
+	before, fleet := v.totals[cluster], v.fleetTotals
+	setOrDelete(v.totals, cluster, totals)
+	fleet.Dropped += totals.GetDropped() - before.GetDropped()
+	for policy, counts := range totals.GetPolicies() {
+		fleet.Policies[policy] = plus(fleet.Policies[policy], counts)
+	}
+	for policy, counts := range before.GetPolicies() {
+		// Unsigned numbers wrap, so adding the negation subtracts.
+		rest := plus(fleet.Policies[policy], &api.ActivityCounts{Denied: -counts.GetDenied(), Warned: -counts.GetWarned(), Audited: -counts.GetAudited()})
+		if fleet.Policies[policy] = rest; nothing(rest) {
+			delete(fleet.Policies, policy)
+		}
+	}
 }
 
 // surplusChunks chooses what to delete to get within maxRecords: old records first, then the oldest of whichever

@@ -54,8 +54,7 @@ func (p *pending) addActivity(cluster string, activity *api.Activity, now time.T
 	for _, counts := range activity.GetCounts() {
 		// A shadow stopped no request; its records are kept, marked, and its counts are the rollout's.
 		if !counts.GetShadow() {
-			addCounts(a.totals, clip.Text(counts.GetPolicy(), maxFieldBytes),
-				&api.ActivityCounts{Denied: counts.GetDenied(), Warned: counts.GetWarned(), Audited: counts.GetAudited()})
+			addCounts(a.totals, clip.Text(counts.GetPolicy(), maxFieldBytes), counts)
 		}
 	}
 
@@ -102,8 +101,8 @@ func (p *pending) forget(cluster string) {
 }
 
 // addCounts replaces the policy's entry rather than changing it, since entries are shared with readers.
-func addCounts(totals *api.ActivityTotals, policy string, more *api.ActivityCounts) {
-	if more.GetDenied()|more.GetWarned()|more.GetAudited() == 0 {
+func addCounts(totals *api.ActivityTotals, policy string, more counted) {
+	if nothing(more) {
 		return
 	}
 	if totals.Policies == nil {
@@ -112,11 +111,21 @@ func addCounts(totals *api.ActivityTotals, policy string, more *api.ActivityCoun
 	if totals.Policies[policy] == nil && len(totals.Policies) >= maxCountedPolicies {
 		policy = ""
 	}
-	have := totals.Policies[policy]
-	totals.Policies[policy] = &api.ActivityCounts{
-		Denied: have.GetDenied() + more.GetDenied(), Warned: have.GetWarned() + more.GetWarned(), Audited: have.GetAudited() + more.GetAudited(),
-	}
+	totals.Policies[policy] = plus(totals.Policies[policy], more)
 }
+
+// counted is whatever has the three counters.
+type counted interface {
+	GetDenied() uint64
+	GetWarned() uint64
+	GetAudited() uint64
+}
+
+func plus(a, b counted) *api.ActivityCounts {
+	return &api.ActivityCounts{Denied: a.GetDenied() + b.GetDenied(), Warned: a.GetWarned() + b.GetWarned(), Audited: a.GetAudited() + b.GetAudited()}
+}
+
+func nothing(c counted) bool { return c.GetDenied()|c.GetWarned()|c.GetAudited() == 0 }
 
 func sumTotals(a, b *api.ActivityTotals) *api.ActivityTotals {
 	sum := &api.ActivityTotals{Policies: maps.Clone(a.GetPolicies()), Dropped: a.GetDropped() + b.GetDropped()}

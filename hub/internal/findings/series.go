@@ -39,7 +39,7 @@ func (r *Recorder) Series(hours int) []*api.DenialPeriod {
 
 // stageSeries adds to the current minute and deletes hours that are too old. The caller holds the lock.
 func (v *view) stageSeries(tx *store.Tx, added *api.DenialPeriod, now time.Time) {
-	if added.GetDenied()|added.GetWarned()|added.GetAudited() == 0 {
+	if nothing(added) {
 		return
 	}
 	added.Start = timestamppb.New(now.Truncate(time.Minute))
@@ -56,11 +56,7 @@ func (v *view) stageSeries(tx *store.Tx, added *api.DenialPeriod, now time.Time)
 
 func hourKey(t time.Time) string { return t.UTC().Format("2006-01-02T15") }
 
-func addToPeriod(period *api.DenialPeriod, counts interface {
-	GetDenied() uint64
-	GetWarned() uint64
-	GetAudited() uint64
-}) {
+func addToPeriod(period *api.DenialPeriod, counts counted) {
 	period.Denied += counts.GetDenied()
 	period.Warned += counts.GetWarned()
 	period.Audited += counts.GetAudited()

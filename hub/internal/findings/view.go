@@ -38,10 +38,12 @@ type view struct {
 	head         *api.ActivityHead
 	headRevision int64
 	totals       map[string]*api.ActivityTotals
-	hours        map[string]*api.DenialHour
-	chunks       map[string]*api.DenialChunk
-	reports      map[string]*api.StoredFindings
-	reportBytes  int
+	// fleetTotals is the sum of totals, and the only record that changes in place.
+	fleetTotals *api.ActivityTotals
+	hours       map[string]*api.DenialHour
+	chunks      map[string]*api.DenialChunk
+	reports     map[string]*api.StoredFindings
+	reportBytes int
 	// orderedChunks sorts the chunks, newest first, when first asked after a change.
 	orderedChunks func() []*api.DenialChunk
 
@@ -51,7 +53,8 @@ type view struct {
 
 func newView() *view {
 	v := &view{
-		totals: map[string]*api.ActivityTotals{}, hours: map[string]*api.DenialHour{},
+		fleetTotals: &api.ActivityTotals{Policies: map[string]*api.ActivityCounts{}},
+		totals:      map[string]*api.ActivityTotals{}, hours: map[string]*api.DenialHour{},
 		chunks: map[string]*api.DenialChunk{}, reports: map[string]*api.StoredFindings{}, changed: make(chan struct{}),
 	}
 	v.orderedChunks = sync.OnceValue(v.sortChunks)
@@ -100,7 +103,12 @@ func (v *view) applyOne(change store.Change) (err error) {
 		}
 		return err
 	}
-	return cmp.Or(mirror(totalsTable, v.totals, change), mirror(chunkTable, v.chunks, change), mirror(hourTable, v.hours, change))
+	if name, ok := totalsTable.Match(change); ok {
+		totals, err := totalsTable.Decode(change)
+		v.replaceTotals(name, totals)
+		return err
+	}
+	return cmp.Or(mirror(chunkTable, v.chunks, change), mirror(hourTable, v.hours, change))
 }
 
 func mirror[V any, T interface {
