@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/hubclient"
 )
 
 //go:embed openapi.swagger.json
@@ -24,7 +25,7 @@ func newGateway(ctx context.Context, client api.StatusServiceClient) (http.Handl
 		runtime.WithMarshalerOption(runtime.MIMEWildcard, &runtime.JSONPb{
 			MarshalOptions: protojson.MarshalOptions{EmitDefaultValues: true},
 		}),
-		runtime.WithOutgoingHeaderMatcher(func(string) (string, bool) { return "", false }),
+		runtime.WithOutgoingHeaderMatcher(func(key string) (string, bool) { return "Hookfleet-Stale", key == hubclient.StaleHeader }),
 	)
 	if err := api.RegisterStatusServiceHandlerClient(ctx, gateway, client); err != nil {
 		return nil, fmt.Errorf("register the JSON API: %w", err)

@@ -20,8 +20,8 @@ func (s *Service) ListDenials(ctx context.Context, request *api.ListDenialsReque
 	if err := cmp.Or(beforeErr, afterErr, checkAction(request.GetAction())); err != nil {
 		return nil, err
 	}
+	s.refresh(ctx)
 	if request.GetCluster() != "" {
-		s.refresh(ctx)
 		if _, err := s.cluster(request.GetCluster()); err != nil {
 			return nil, err
 		}
@@ -73,9 +73,10 @@ func wanted(request *api.ListDenialsRequest, words search, d *api.Denial) bool {
 }
 
 // GetDenialSeries returns the fleet's counts over time.
-func (s *Service) GetDenialSeries(_ context.Context, request *api.GetDenialSeriesRequest) (*api.GetDenialSeriesResponse, error) {
+func (s *Service) GetDenialSeries(ctx context.Context, request *api.GetDenialSeriesRequest) (*api.GetDenialSeriesResponse, error) {
 	if request.GetHours() > findings.SeriesHours {
 		return nil, status.Errorf(codes.InvalidArgument, "hours: the hub keeps %d", findings.SeriesHours)
 	}
+	s.refresh(ctx)
 	return &api.GetDenialSeriesResponse{Periods: s.findings.Series(int(max(request.GetHours(), 1)))}, nil
 }

@@ -7,12 +7,15 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
 	"hookfleet.dev/hookfleet/hub/internal/findings"
 	"hookfleet.dev/hookfleet/hub/internal/fleet"
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/hubclient"
 )
 
 // Service implements api.StatusServiceServer. It checks no credential: whoever serves it must.
@@ -36,8 +39,13 @@ func New(f *fleet.Fleet, found *findings.Recorder) *Service {
 func (s *Service) Close() { s.closeOnce.Do(func() { close(s.closed) }) }
 
 // refresh catches up with what other replicas wrote. When the store does not answer, the cache still does, and
-// the overview says that it may be out of date.
-func (s *Service) refresh(ctx context.Context) { _ = s.fleet.Refresh(ctx) }
+// the answer is marked.
+func (s *Service) refresh(ctx context.Context) {
+	if err := s.fleet.Refresh(ctx); err != nil {
+		// It fails only for a call that has ended.
+		_ = grpc.SetHeader(ctx, metadata.Pairs(hubclient.StaleHeader, status.Convert(err).Message()))
+	}
+}
 
 func (s *Service) cluster(name string) (*fleet.Cluster, error) {
 	cluster := s.fleet.Cluster(name)
