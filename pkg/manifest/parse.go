@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"regexp"
@@ -102,9 +103,9 @@ func (p *parser) dropDuplicates(fields []Field) []Field {
 	first := make(map[string]int, len(fields))
 	kept := fields[:0]
 	for _, f := range fields {
-		line, repeated := first[f.Name]
-		if !repeated {
-			first[f.Name] = f.Value.Line
+		line := cmp.Or(first[f.Name], first[f.Text])
+		if line == 0 {
+			first[f.Name], first[f.Text] = f.Value.Line, f.Value.Line
 			kept = append(kept, f)
 			continue
 		}
