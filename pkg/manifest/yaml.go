@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -46,12 +47,20 @@ func (p *parser) syntaxError(err error) {
 	p.abandon(p.line+line-1, "invalid YAML: %s%s", message, syntaxAdvice(p.text, line, message))
 }
 
+var commentedJSON = regexp.MustCompile(`(?m)^\s*//`)
+
 func syntaxAdvice(text []byte, line int, message string) string {
 	lines := bytes.SplitN(text, []byte("\n"), line+1)
 	source := string(lines[min(line, len(lines))-1])
 	switch {
 	case strings.HasPrefix(strings.TrimLeft(source, " "), "\t"):
 		return "; indent with spaces, not tabs"
+	case strings.HasPrefix(source, "```"):
+		return "; remove the Markdown fence"
+	case bytes.Contains(bytes.Join(lines[:len(lines)-1], nil), []byte("\u00a0")):
+		return "; look for a non-breaking space on or above this line"
+	case commentedJSON.Match(text):
+		return "; JSON has no comments"
 	case strings.Contains(source, "{{"):
 		return "; if this is a template, render it first"
 	case strings.Contains(source, ": !"):
