@@ -140,15 +140,18 @@ func (x *GuardRail) GetLookups() []*Lookup {
 type Protect struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Names, or prefixes ending in *.
-	Namespaces        []string             `protobuf:"bytes,1,rep,name=namespaces,proto3" json:"namespaces,omitempty"`
-	NamespaceSelector *LabelSelector       `protobuf:"bytes,2,opt,name=namespace_selector,json=namespaceSelector,proto3" json:"namespace_selector,omitempty"`
-	Resources         []*ProtectedResource `protobuf:"bytes,3,rep,name=resources,proto3" json:"resources,omitempty"`
+	Namespaces        []string       `protobuf:"bytes,1,rep,name=namespaces,proto3" json:"namespaces,omitempty"`
+	NamespaceSelector *LabelSelector `protobuf:"bytes,2,opt,name=namespace_selector,json=namespaceSelector,proto3" json:"namespace_selector,omitempty"`
+	// Beside namespaces or a selector, protects only these there.
+	Resources []*ProtectedResource `protobuf:"bytes,3,rep,name=resources,proto3" json:"resources,omitempty"`
 	// API groups whose CustomResourceDefinitions are protected.
 	CrdGroups []string `protobuf:"bytes,4,rep,name=crd_groups,json=crdGroups,proto3" json:"crd_groups,omitempty"`
 	// Callers allowed beside the control plane and cluster administrators.
-	Allow         *Subjects `protobuf:"bytes,5,opt,name=allow,proto3" json:"allow,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Allow *Subjects `protobuf:"bytes,5,opt,name=allow,proto3" json:"allow,omitempty"`
+	// What the rule leaves alone, such as resources that a validate rule guards.
+	ExcludeResources []*ProtectedResource `protobuf:"bytes,6,rep,name=exclude_resources,json=excludeResources,proto3" json:"exclude_resources,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Protect) Reset() {
@@ -212,6 +215,13 @@ func (x *Protect) GetCrdGroups() []string {
 func (x *Protect) GetAllow() *Subjects {
 	if x != nil {
 		return x.Allow
+	}
+	return nil
+}
+
+func (x *Protect) GetExcludeResources() []*ProtectedResource {
+	if x != nil {
+		return x.ExcludeResources
 	}
 	return nil
 }
@@ -280,9 +290,10 @@ func (x *ProtectedResource) GetNames() []string {
 
 // Callers of the API server.
 type Subjects struct {
-	state  protoimpl.MessageState `protogen:"open.v1"`
-	Users  []string               `protobuf:"bytes,1,rep,name=users,proto3" json:"users,omitempty"`
-	Groups []string               `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Names, or prefixes ending in *.
+	Users  []string `protobuf:"bytes,1,rep,name=users,proto3" json:"users,omitempty"`
+	Groups []string `protobuf:"bytes,2,rep,name=groups,proto3" json:"groups,omitempty"`
 	// NAMESPACE/NAME, or NAMESPACE/*.
 	ServiceAccounts []string `protobuf:"bytes,3,rep,name=service_accounts,json=serviceAccounts,proto3" json:"service_accounts,omitempty"`
 	unknownFields   protoimpl.UnknownFields
@@ -682,7 +693,7 @@ const file_hookfleet_v1_guardrail_proto_rawDesc = "" +
 	"\fdestinations\x18\x06 \x01(\v2\x1a.hookfleet.v1.DestinationsR\fdestinations\x12<\n" +
 	"\fpod_security\x18\a \x01(\v2\x19.hookfleet.v1.PodSecurityR\vpodSecurity\x123\n" +
 	"\bvalidate\x18\b \x01(\v2\x17.google.protobuf.StructR\bvalidate\x12.\n" +
-	"\alookups\x18\t \x03(\v2\x14.hookfleet.v1.LookupR\alookups\"\x81\x02\n" +
+	"\alookups\x18\t \x03(\v2\x14.hookfleet.v1.LookupR\alookups\"\xcf\x02\n" +
 	"\aProtect\x12\x1e\n" +
 	"\n" +
 	"namespaces\x18\x01 \x03(\tR\n" +
@@ -691,7 +702,8 @@ const file_hookfleet_v1_guardrail_proto_rawDesc = "" +
 	"\tresources\x18\x03 \x03(\v2\x1f.hookfleet.v1.ProtectedResourceR\tresources\x12\x1d\n" +
 	"\n" +
 	"crd_groups\x18\x04 \x03(\tR\tcrdGroups\x12,\n" +
-	"\x05allow\x18\x05 \x01(\v2\x16.hookfleet.v1.SubjectsR\x05allow\"f\n" +
+	"\x05allow\x18\x05 \x01(\v2\x16.hookfleet.v1.SubjectsR\x05allow\x12L\n" +
+	"\x11exclude_resources\x18\x06 \x03(\v2\x1f.hookfleet.v1.ProtectedResourceR\x10excludeResources\"f\n" +
 	"\x11ProtectedResource\x12\x1d\n" +
 	"\n" +
 	"api_groups\x18\x01 \x03(\tR\tapiGroups\x12\x1c\n" +
@@ -766,14 +778,15 @@ var file_hookfleet_v1_guardrail_proto_depIdxs = []int32{
 	10, // 5: hookfleet.v1.Protect.namespace_selector:type_name -> hookfleet.v1.LabelSelector
 	2,  // 6: hookfleet.v1.Protect.resources:type_name -> hookfleet.v1.ProtectedResource
 	3,  // 7: hookfleet.v1.Protect.allow:type_name -> hookfleet.v1.Subjects
-	8,  // 8: hookfleet.v1.Exception.objects:type_name -> hookfleet.v1.ExceptedObject
-	3,  // 9: hookfleet.v1.Exception.subjects:type_name -> hookfleet.v1.Subjects
-	11, // 10: hookfleet.v1.Exception.clusters:type_name -> hookfleet.v1.ClusterSelector
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	2,  // 8: hookfleet.v1.Protect.exclude_resources:type_name -> hookfleet.v1.ProtectedResource
+	8,  // 9: hookfleet.v1.Exception.objects:type_name -> hookfleet.v1.ExceptedObject
+	3,  // 10: hookfleet.v1.Exception.subjects:type_name -> hookfleet.v1.Subjects
+	11, // 11: hookfleet.v1.Exception.clusters:type_name -> hookfleet.v1.ClusterSelector
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_hookfleet_v1_guardrail_proto_init() }
