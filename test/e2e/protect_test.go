@@ -1,0 +1,155 @@
+package e2e
+
+import (
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+
+	"hookfleet.dev/hookfleet/test/kube"
+)
+
+// apiCall is "METHOD PATH [BODY]", where a relative path is under /api/v1.
+type apiCall string
+
+func (call apiCall) send(t *testing.T, client kubernetes.Interface, dryRun bool) error {
+	parts := append(strings.SplitN(string(call), " ", 3), "")
+	method, path, body := parts[0], parts[1], parts[2]
+	if !strings.HasPrefix(path, "/") {
+		path = "/api/v1/" + path
+	}
+	request := client.CoreV1().RESTClient().Verb(method).AbsPath(path).SetHeader("Content-Type", "application/json").Body([]byte(body))
+	if method == http.MethodPatch {
+		request.SetHeader("Content-Type", string(types.MergePatchType))
+	}
+	if dryRun {
+		request.Param("dryRun", "All")
+	}
+	return request.Do(t.Context()).Error()
+}
+
+const (
+	crdPath    = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+	appPodSpec = `"spec":{"containers":[{"name":"app","image":"example.com/app:1"}]}`
+)
+
+func createCRD(plural, group string) apiCall {
+	return apiCall(fmt.Sprintf(`POST %s {"metadata":{"name":"%s.%s"},"spec":{"group":%[3]q,"scope":"Cluster","names":{"plural":%[2]q,"kind":"Thing"},`+
+		`"versions":[{"name":"v1","served":true,"storage":true,"schema":{"openAPIV3Schema":{"type":"object"}}}]}}`, crdPath, plural, group))
+}
+
+func callsIn(namespace string, calls ...apiCall) (expanded []apiCall) {
+	for _, call := range calls {
+		expanded = append(expanded, apiCall(strings.ReplaceAll(string(call), "NS", "namespaces/"+namespace)))
+	}
+	return expanded
+}
+
+func contentsOf(namespace string) []apiCall {
+	return callsIn(namespace,
+		`POST NS/pods {"metadata":{"name":"app"},`+appPodSpec+`}`,
+		`POST NS/serviceaccounts {"metadata":{"name":"app"}}`,
+		`POST NS/secrets {"metadata":{"name":"key-1"}}`,
+		`POST NS/replicationcontrollers {"metadata":{"name":"app"},"spec":{"template":{"metadata":{"labels":{"a":"b"}},`+appPodSpec+`}}}`,
+	)
+}
+
+func changesTo(namespace string) []apiCall {
+	return callsIn(namespace,
+		`POST NS/configmaps {"metadata":{"generateName":"new-"}}`,
+		`PATCH NS/pods/app {"metadata":{"labels":{"a":"b"}}}`,
+		`PATCH NS/pods/app/status {"status":{"message":"a"}}`,
+		`PATCH NS/pods/app/ephemeralcontainers {"spec":{"ephemeralContainers":[{"name":"shell","image":"example.com/app:1"}]}}`,
+		`PATCH NS/replicationcontrollers/app/scale {"spec":{"replicas":0}}`,
+		`POST NS/pods/app/eviction {"apiVersion":"policy/v1","kind":"Eviction","metadata":{"name":"app"}}`,
+		`POST NS/pods/app/binding {"metadata":{"name":"app"},"target":{"name":"node-1"}}`,
+		`POST NS/bindings {"metadata":{"name":"app"},"target":{"name":"node-1"}}`,
+		`POST NS/serviceaccounts/app/token {"apiVersion":"authentication.k8s.io/v1","kind":"TokenRequest","spec":{}}`,
+		`DELETE NS/pods/app`,
+		`DELETE NS/secrets`,
+		`PATCH NS {"metadata":{"labels":{"tier":null,"a":"b"}}}`,
+		`PATCH NS/status {"metadata":{"labels":{"tier":null,"a":"b"}}}`,
+		`PUT NS/finalize {"metadata":{"name":"`+apiCall(namespace)+`"}}`,
+		`DELETE NS`,
+	)
+}
+
+// The pod is on no node, so even an admitted connection leads nowhere.
+func connectionsTo(namespace string) []apiCall {
+	return callsIn(namespace, `POST NS/pods/app/exec`, `GET NS/pods/app/exec`, `POST NS/pods/app/attach`, `POST NS/pods/app/portforward`, `GET NS/pods/app/proxy`)
+}
+
+func TestThereIsNoWayRoundProtect(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, 1)
+	member := f.Members[0]
+	setUp := []apiCall{createCRD("things", "example.com")}
+	for namespace, labels := range map[string]map[string]string{"platform-a": nil, "labelled": {"tier": "platform"}, "keys": nil, "open": nil} {
+		addNamespace(t, member, namespace, labels)
+		setUp = append(setUp, contentsOf(namespace)...)
+	}
+	for _, call := range setUp {
+		require.NoError(t, call.send(t, member.Admin, false), call)
+	}
+	f.setPolicy(t, guardRails(`
+  - name: platform
+    protect:
+      namespaces: [platform-*]
+      namespaceSelector: {matchLabels: {tier: platform}}
+      crdGroups: [example.com]
+      allow: {users: ['o"pera\tor']}
+  - name: keys
+    protect:
+      namespaces: [keys]
+      resources: [{apiGroups: [""], resources: [secrets], names: [key-*]}]
+      allow: {users: ['o"pera\tor']}`))
+
+	guarded := append(append(changesTo("platform-a"), changesTo("labelled")...),
+		`POST namespaces {"metadata":{"generateName":"platform-"}}`,
+		`POST namespaces {"metadata":{"name":"new","labels":{"tier":"platform"}}}`,
+		`PATCH namespaces/open {"metadata":{"labels":{"tier":"platform"}}}`,
+		`POST namespaces/keys/secrets {"metadata":{"generateName":"key-"}}`, `DELETE namespaces/keys/secrets`, `DELETE namespaces/keys`,
+		createCRD("others", "example.com"), "DELETE "+crdPath+"/things.example.com", "DELETE "+crdPath,
+	)
+	free := append(changesTo("open"), `POST namespaces/keys/secrets {"metadata":{"name":"other"}}`, createCRD("things", "other.example.com"))
+	as := func(user string, groups ...string) kubernetes.Interface {
+		return kube.Client(member.Cluster.User(user, append(groups, kube.AllRights)...))
+	}
+	ownAccount, operator := as("system:serviceaccount:platform-a:app"), as(`o"pera\tor`)
+
+	verify := func(refusal string) {
+		for _, call := range guarded {
+			assert.ErrorContains(t, call.send(t, member.Dev, true), refusal, call)
+			assert.NoError(t, call.send(t, operator, true), call)
+			assert.NoError(t, call.send(t, member.Admin, true), call)
+		}
+		for _, call := range append(connectionsTo("platform-a"), connectionsTo("labelled")...) {
+			assert.ErrorContains(t, call.send(t, member.Dev, false), refusal, call)
+		}
+		for _, call := range free {
+			assert.NoError(t, call.send(t, member.Dev, true), call)
+		}
+		assert.NoError(t, writeConfigMap(t, ownAccount, "platform-a", nil))
+		assert.ErrorContains(t, writeConfigMap(t, ownAccount, "labelled", nil), refusal)
+
+		// The agent's namespace needs no policy. dev may edit webhook configurations, and tenant may not.
+		assert.NoError(t, writeConfigMap(t, member.Dev, "hookfleet-system", nil))
+		assert.ErrorContains(t, writeConfigMap(t, kube.Client(member.Cluster.User("tenant")), "hookfleet-system", nil), refusal)
+	}
+	for _, args := range []string{"create role writer --verb=create --resource=configmaps", "create rolebinding writer --role=writer --user=tenant"} {
+		output, err := runKubectl(t, member, "admin", append(strings.Fields(args), "--namespace=hookfleet-system")...)
+		require.NoError(t, err, output)
+	}
+	eventually(t, func(c *assert.CollectT) {
+		assert.ErrorContains(c, writeConfigMap(t, kube.Client(member.Cluster.User("tenant")), "hookfleet-system", nil), "agent-namespace")
+	})
+
+	verify(" may not ")
+	member.Agent.Kill()
+	verify("failed calling webhook")
+}
