@@ -111,9 +111,9 @@ func TestBadGuardRailsAreRefused(t *testing.T) {
 		`destinations: {}, protect: {}`:                 `.protect: Forbidden: this guard rail already has destinations; give each its own`,
 		`destinations: {}, excludeNamespaces: ["*-ci"]`: `.excludeNamespaces[0]: Invalid value: "*-ci": must be a namespace's name, or a prefix ending in * such as "team-*"`,
 
-		`protect: {allow: {users: [a]}}`:   `.protect: Required value: give namespaces, namespaceSelector, resources or crdGroups`,
-		`protect: {namespaces: [a, ""]}`:   `.protect.namespaces[1]: Invalid value: ""`,
-		`protect: {namespaceSelector: {}}`: `.protect.namespaceSelector: Required value: give matchLabels or matchExpressions`,
+		`protect: {allow: {users: [a]}}`:                                                        `.protect: Required value: give namespaces, namespaceSelector, resources or crdGroups`,
+		`protect: {namespaces: [a, ""]}`:                                                        `.protect.namespaces[1]: Invalid value: ""`,
+		`protect: {namespaceSelector: {}}`:                                                      `.protect.namespaceSelector: Required value: give matchLabels or matchExpressions`,
 		`protect: {namespaceSelector: {matchExpressions: [{key: a, operator: In}]}}`:            `.protect.namespaceSelector.matchExpressions[0].values: Required value`,
 		`protect: {crdGroups: [apps]}`:                                                          `.protect.crdGroups[0]: Invalid value: "apps": must be an API group such as "example.com"`,
 		`protect: {resources: [{resources: [secrets]}]}`:                                        `.protect.resources[0].apiGroups: Required value: the core group is ""`,
@@ -129,8 +129,8 @@ func TestBadGuardRailsAreRefused(t *testing.T) {
 		`podSecurity: {}`: `.podSecurity.level: Unsupported value: "": supported values: "privileged", "baseline", "restricted"`,
 		`podSecurity: {level: baseline, version: "1.34"}`: `.podSecurity.version: Invalid value: "1.34": must be latest or a minor version such as v1.34`,
 
-		`destinations: {denyCIDRs: [10.0.0.1]}`:             `.destinations.denyCIDRs[0]: Invalid value: "10.0.0.1": must be a range such as 10.0.0.0/8, or 10.0.0.1/32 for one address`,
-		`destinations: {allowCIDRs: [10.0.0.1/8]}`:          `.destinations.allowCIDRs[0]: Invalid value: "10.0.0.1/8": is ambiguous: write 10.0.0.0/8 for the range or 10.0.0.1/32 for one address`,
+		`destinations: {denyCIDRs: [10.0.0.1]}`:              `.destinations.denyCIDRs[0]: Invalid value: "10.0.0.1": must be a range such as 10.0.0.0/8, or 10.0.0.1/32 for one address`,
+		`destinations: {allowCIDRs: [10.0.0.1/8]}`:           `.destinations.allowCIDRs[0]: Invalid value: "10.0.0.1/8": is ambiguous: write 10.0.0.0/8 for the range or 10.0.0.1/32 for one address`,
 		`destinations: {denyCIDRs: ["::ffff:10.0.0.0/104"]}`: `.destinations.denyCIDRs[0]: Invalid value: "::ffff:10.0.0.0/104": must be written as an IPv4 range`,
 
 		`destinations: {}, lookups: [{name: a, apiVersion: v1, resource: pods}]`:    `.lookups: Forbidden: only a validate rule reads look-ups`,

@@ -56,7 +56,7 @@ func Compile(source *api.Policy) (*Policy, field.ErrorList) {
 	var errs field.ErrorList
 	for i, rail := range source.GetSpec().GetGuardRails() {
 		r, railErrs := compileGuardRail(rail, field.NewPath("spec", "guardRails").Index(i))
-		p.rules, errs = append(p.rules, r), append(errs, railErrs...)
+		p.rules, errs = append(p.rules, withCompanions(r)...), append(errs, railErrs...)
 	}
 	bound, documentErrs := compileDocuments(source.GetDocuments(), p.rules)
 	p.rules, errs = append(p.rules, bound...), append(errs, documentErrs...)

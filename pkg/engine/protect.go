@@ -33,7 +33,7 @@ type protectCheck struct {
 
 type protectPart struct {
 	scope   Scope
-	refuses *condition
+	refuses *protectProgram
 }
 
 func compileProtect(rail *api.GuardRail, path *field.Path) (check, field.ErrorList) {
@@ -84,7 +84,7 @@ func (c *protectCheck) add(scope Scope) error {
 	if len(scope.Condition) > maxProtectCondition {
 		return fmt.Errorf("becomes a condition longer than the limit of %d KiB; use prefixes or labels, or split the rule", maxProtectCondition>>10)
 	}
-	refuses, err := compileCondition(scope.Condition)
+	refuses, err := compileProtectProgram(scope.Condition)
 	if err != nil {
 		return err
 	}
