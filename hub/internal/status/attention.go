@@ -10,6 +10,7 @@ import (
 	"hookfleet.dev/hookfleet/hub/internal/enroll"
 	"hookfleet.dev/hookfleet/hub/internal/fleet"
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/engine"
 	"hookfleet.dev/hookfleet/pkg/policy"
 	"hookfleet.dev/hookfleet/pkg/tlspolicy"
 )
@@ -148,6 +149,23 @@ func (l *attentionList) checkRollout(p *api.PolicyStatus) {
 		add(rolloutPaused, "is paused", "run `hubctl rollout resume %s`, or abort it")
 	case api.RolloutState_ROLLOUT_STATE_WAITING:
 		add(rolloutWaiting, "is waiting", "run `hubctl rollout promote %s`, or abort it")
+	}
+}
+
+// checkExceptions also lists those that ended lately, since they explain sudden denials.
+func (l *attentionList) checkExceptions(p *api.Policy) {
+	for _, exception := range p.GetSpec().GetExceptions() {
+		end, err := engine.ExceptionEnd(exception.GetExpires())
+		if err != nil || end.Sub(l.now).Abs() > exceptionWarning {
+			continue
+		}
+		l.add(exceptionExpiring, func() *api.Attention {
+			return &api.Attention{
+				Policy:  p.GetName(),
+				Message: fmt.Sprintf("the exception from %s for %s %s", exception.GetGuardRail(), exception.GetOwner(), l.ends(end)),
+				Remedy:  "fix what it excuses and remove it, or extend it",
+			}
+		})
 	}
 }
 

@@ -44,6 +44,12 @@ func (s *Service) overview(ctx context.Context) *api.GetOverviewResponse {
 		if policy.GetCandidate() != nil && policy.GetRollout().GetState() != api.RolloutState_ROLLOUT_STATE_ROLLED_BACK {
 			overview.Rollouts = append(overview.Rollouts, policy)
 		}
+		if revision := s.fleet.Current(policy.GetName()); revision != nil {
+			// Revisions in use are held in memory, so this fails only for one that has just been replaced.
+			if content, err := s.content(ctx, revision); err == nil {
+				list.checkExceptions(content)
+			}
+		}
 	}
 	list.fill(overview)
 	return overview
