@@ -183,6 +183,10 @@ func (k *Keeper) step(current credential, from source, registered []*x509.Certif
 			return credential{}, err
 		}
 		next.setPair(certPEM, keyPEM)
+		// Saving one that fails would have the next call replace it, for ever.
+		if _, err := next.verify(k.Host, now); err != nil {
+			return credential{}, fmt.Errorf("issue a certificate for %s: %w", k.Host, err)
+		}
 	case issuer.Equal(root) && presented:
 		next.bundle = []*x509.Certificate{root}
 	}

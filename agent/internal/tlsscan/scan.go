@@ -26,6 +26,7 @@ import (
 
 	"hookfleet.dev/hookfleet/pkg/address"
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/clip"
 	"hookfleet.dev/hookfleet/pkg/tlspolicy"
 )
 
@@ -112,9 +113,9 @@ func (s *Scanner) Scan(ctx context.Context, settings *api.TLS) (*api.TLSReport, 
 }
 
 func (s *scan) examine(ctx context.Context, h hook) *api.WebhookTLS {
-	result := &api.WebhookTLS{Kind: h.kind, Name: clip(h.Name)}
+	result := &api.WebhookTLS{Kind: h.kind, Name: bounded(h.Name)}
 	e, err := s.locate(ctx, h)
-	result.Target = clip(net.JoinHostPort(e.serverName, e.port))
+	result.Target = bounded(net.JoinHostPort(e.serverName, e.port))
 	if err == nil {
 		err = address.Check(e.host)
 	}
@@ -126,9 +127,9 @@ func (s *scan) examine(ctx context.Context, h hook) *api.WebhookTLS {
 		seen, err = s.observations.get(e, func() (observation, error) { return s.observe(ctx, e, s.policy) })
 	}
 	if err != nil {
-		result.NotScanned = clip(err.Error())
+		result.NotScanned = bounded(err.Error())
 		if unsafe, ok := errors.AsType[*address.UnsafeError](err); ok {
-			result.NotScanned, result.Problems = "its address is unsafe", []string{clip("unsafe address: " + unsafe.Host + " is " + unsafe.Reason)}
+			result.NotScanned, result.Problems = "its address is unsafe", []string{bounded("unsafe address: " + unsafe.Host + " is " + unsafe.Reason)}
 		}
 		return result
 	}
@@ -160,7 +161,7 @@ func (s *scan) locate(ctx context.Context, h hook) (endpoint, error) {
 
 func (s *scan) judge(result *api.WebhookTLS, h hook, e endpoint, seen observation) {
 	problem := func(format string, args ...any) {
-		result.Problems = append(result.Problems, clip(fmt.Sprintf(format, args...)))
+		result.Problems = append(result.Problems, bounded(fmt.Sprintf(format, args...)))
 	}
 	expires := seen.chain[0].NotAfter
 	result.LowestVersion, result.WeakSuites = tlspolicy.VersionName(seen.lowestVersion), seen.weakSuites
@@ -199,7 +200,7 @@ func verify(chain []*x509.Certificate, serverName string, bundle []byte) error {
 	return err
 }
 
-func clip(text string) string { return strings.ToValidUTF8(text[:min(len(text), maxText)], "") }
+func bounded(text string) string { return clip.Text(text, maxText) }
 
 // memo computes each key's result once. The zero value is ready.
 type memo[K comparable, V any] struct{ results sync.Map }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/clip"
 	"hookfleet.dev/hookfleet/pkg/engine"
 )
 
@@ -164,13 +165,8 @@ func (a *activity) count(result *engine.Result, tallies []*tally) {
 	}
 }
 
-// shorten returns a copy, since the original may hold a whole review in memory. It may cut a character in two.
-func shorten(text string, limit int) string {
-	if len(text) > limit {
-		return text[:limit-3] + "..."
-	}
-	return strings.Clone(text)
-}
+// shorten returns a copy, since the original may hold a whole review in memory.
+func shorten(text string, limit int) string { return strings.Clone(clip.Text(text, limit)) }
 
 // totals returns the counts and the latest records, oldest first, with the number of the last.
 func (a *activity) totals() (*api.Activity, uint64) {
@@ -196,11 +192,9 @@ func (a *activity) totals() (*api.Activity, uint64) {
 }
 
 func (r record) denial() *api.Denial {
-	// One invalid byte would make the whole report impossible to encode.
-	valid := func(text string) string { return strings.ToValidUTF8(text, "") }
 	return &api.Denial{
 		Time: timestamppb.New(r.time), Policy: r.revision.policy, Rule: r.rule, RevisionId: r.revision.id, RevisionNumber: r.revision.number,
-		Action: string(r.action), Shadow: r.revision.shadow, User: valid(r.user), Operation: r.operation, Kind: valid(r.kind),
-		Namespace: valid(r.namespace), Name: valid(r.name), Message: valid(r.message), DryRun: r.dryRun, Error: r.failed,
+		Action: string(r.action), Shadow: r.revision.shadow, User: r.user, Operation: r.operation, Kind: r.kind,
+		Namespace: r.namespace, Name: r.name, Message: r.message, DryRun: r.dryRun, Error: r.failed,
 	}
 }

@@ -21,7 +21,7 @@ const (
 	// Indexing a review can take many times its size, so only a few large ones are evaluated at once, and their
 	// buffers are not kept.
 	largeReviewBytes = 256 << 10
-	maxLargeReviews  = 2
+	maxLargeReviews  = 4
 )
 
 var (

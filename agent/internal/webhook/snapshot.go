@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"runtime/debug"
-	"strings"
 	"sync"
 	"time"
 
@@ -116,7 +115,7 @@ func (s *Server) report() *api.PodReport {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err := errors.Join(s.stateErr, s.certificateErr); err != nil {
-		report.Error = strings.ToValidUTF8(shorten(err.Error(), maxMessageBytes), "")
+		report.Error = shorten(err.Error(), maxMessageBytes)
 	}
 	if current := s.snapshot.Load(); current != nil {
 		report.Digest = current.digest
