@@ -95,7 +95,7 @@ func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 	if current == nil {
 		return
 	}
-	out <- prometheus.MustNewConstMetric(policiesMetric, prometheus.GaugeValue, float64(len(current.tallies)))
+	out <- prometheus.MustNewConstMetric(policiesMetric, prometheus.GaugeValue, float64(len(current.revisions)))
 	for _, t := range current.tallies {
 		if t.shadow || t.reviewed.Load() == 0 {
 			continue

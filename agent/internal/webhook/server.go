@@ -23,6 +23,7 @@ import (
 
 	"hookfleet.dev/hookfleet/agent/internal/clustercache"
 	"hookfleet.dev/hookfleet/agent/internal/state"
+	"hookfleet.dev/hookfleet/pkg/engine"
 	"hookfleet.dev/hookfleet/pkg/tlspolicy"
 )
 
@@ -66,6 +67,9 @@ type Server struct {
 	activity *activity
 	metrics  *metrics
 	routes   []route
+	// builtIn protects the agent's namespace. It is no revision, so the hub gets its denials but not its counts.
+	builtIn      *engine.Policy
+	builtInTally *tally
 	// large holds a place for each large review that is being evaluated.
 	large chan struct{}
 
@@ -88,6 +92,8 @@ func New(options Options) (*Server, error) {
 		activity: newActivity(cmp.Or[io.Writer](options.DenialLog, os.Stdout)),
 		large:    make(chan struct{}, maxLargeReviews),
 	}
+	s.builtIn = engine.AgentNamespacePolicy(options.Store.Namespace)
+	s.builtInTally = &tally{revisionKey: revisionKey{policy: s.builtIn.Name()}}
 	s.reporter = options.Store.NewReporter(options.Process, s.report)
 	s.metrics = newMetrics(s)
 	s.routes = newRoutes(s.metrics)

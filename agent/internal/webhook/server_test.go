@@ -33,6 +33,7 @@ func TestServer(t *testing.T) {
 		"every operation with either object null": everyShapeGetsAReply,
 		"each path has its class of rules":        pathsHaveTheirRules,
 		"what is no review gets an HTTP error":    malformedGetsAnError,
+		"the agent's namespace is protected":      ownNamespaceIsProtected,
 		"a slow rule is cut off":                  slowRuleIsCutOff,
 		"ready only with a whole saved state":     readyOnlyWithAState,
 		"only changed policies are compiled":      onlyChangesAreCompiled,
@@ -81,6 +82,17 @@ func pathsHaveTheirRules(p *pod) {
 	assert.Equal(p, &metav1.Status{
 		Status: metav1.StatusFailure, Message: `policy "a", rule "denied": say "no" to denied`, Reason: metav1.StatusReasonInvalid, Code: http.StatusUnprocessableEntity,
 	}, p.review(names.PathAll, reviewOf("denied", nil)).Result)
+}
+
+func ownNamespaceIsProtected(p *pod) {
+	p.servePolicies()
+	for group, allowed := range map[string]bool{"team-a": false, kube.AllRights: true} {
+		response := p.review(names.PathProtect, reviewOf("a", map[string]any{
+			"namespace": p.store.Namespace, "userInfo": map[string]any{"username": "someone", "groups": []string{group}},
+		}))
+		assert.Equal(p, allowed, response.Allowed, group)
+	}
+	assert.Len(p, p.server.report().Activity.Denials, 1)
 }
 
 func malformedGetsAnError(p *pod) {

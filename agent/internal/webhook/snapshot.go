@@ -101,10 +101,11 @@ func (s *Server) load(saved *api.SavedState) error {
 		return err
 	}
 	s.cluster.Need(policies)
-	next.tallies = s.activity.talliesFor(saved.Assignments, time.Now())
+	next.tallies = append(s.activity.talliesFor(saved.Assignments, time.Now()), s.builtInTally)
+	members = append(members, engine.Member{Policy: s.builtIn})
 	next.set = engine.NewSet(members, engine.Options{Cluster: s.cluster, AgentUsers: saved.AgentUsers, AgentNamespace: s.options.Store.Namespace})
 	if old := s.snapshot.Swap(next); old == nil || old.digest != next.digest {
-		slog.Info("serving", "digest", next.digest, "policies", len(members))
+		slog.Info("serving", "digest", next.digest, "policies", len(policies))
 	}
 	return nil
 }
