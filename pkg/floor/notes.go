@@ -15,9 +15,6 @@ func (f Floor) Notes(policies ...*engine.Policy) []string {
 	var all, closed []engine.Scope
 	for _, policy := range policies {
 		for _, scope := range policy.Scopes() {
-			if scope.Policy != policy.Name() {
-				continue
-			}
 			if all = append(all, scope); scope.Hook == engine.HookClosed {
 				closed = append(closed, scope)
 			}

@@ -57,12 +57,11 @@ func (s *Scanner) scan(ctx context.Context, judged, current []converge.Assigned,
 	defer cancel()
 	run := &scan{tally: newTally()}
 	var compiled []*engine.Policy
-	policies := map[string]bool{}
 	for _, assigned := range slices.Concat(judged, current) {
-		compiled, policies[assigned.Engine.Name()] = append(compiled, assigned.Engine), true
+		compiled = append(compiled, assigned.Engine)
 	}
 	options := engine.Options{AgentNamespace: s.AgentNamespace}
-	rules := previewable(engine.NewSet(converge.Members(judged), options).Scopes(), policies, run.tally)
+	rules := previewable(engine.NewSet(converge.Members(judged), options).Scopes(), run.tally)
 	if len(rules) == 0 {
 		return run.finish(), nil
 	}

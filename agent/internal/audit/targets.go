@@ -30,14 +30,11 @@ type target struct {
 
 // previewable returns, for each rule, what it matches of creating an object, which is what a scan imitates.
 // The other rules are noted as gaps.
-func previewable(scopes []engine.Scope, policies map[string]bool, t *tally) map[ruleName][]registrationv1.RuleWithOperations {
+func previewable(scopes []engine.Scope, t *tally) map[ruleName][]registrationv1.RuleWithOperations {
 	rules := map[ruleName][]registrationv1.RuleWithOperations{}
 	reasons := map[ruleName]string{}
 	for _, scope := range scopes {
 		name := ruleName{scope.Policy, scope.Rule}
-		if !policies[scope.Policy] {
-			continue
-		}
 		if scope.Hook == engine.HookProtect {
 			reasons[name] = "it depends on who asks, so objects alone cannot preview it; a shadow stage can"
 			continue

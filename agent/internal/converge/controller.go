@@ -65,8 +65,10 @@ type Controller struct {
 	accepted, running *content
 	// complete is the last plan that was registered while every ready pod served it.
 	complete *registration.Plan
-	rendered rendering
-	bundle   []byte
+	// reachable means that widening will not hand requests to a webhook that the API server cannot call.
+	reachable bool
+	rendered  rendering
+	bundle    []byte
 
 	published     Status
 	troubledSince time.Time
@@ -90,10 +92,11 @@ type pass struct {
 	expires    time.Time
 	suspension *api.BreakGlass
 	// lagging holds the ready pods that serve something else than the saved state.
-	lagging    []state.Server
-	serving    int
-	registered bool
-	proof      registration.Proof
+	lagging []state.Server
+	serving int
+	// registered means that the hooks are written, and whole that they are all that the policies need.
+	registered, whole bool
+	proof             registration.Proof
 	// problem is the first step that failed. It is reported at once if certain, and otherwise if it lasts.
 	problem *api.Problem
 	certain bool
@@ -189,7 +192,7 @@ func (c *Controller) bridge(ctx context.Context, p *pass) {
 	if c.accepted.policies == c.running.policies || c.bundle == nil || c.suspension(p) != nil {
 		return
 	}
-	if bridged := c.complete.Bridged(c.accepted.policies.plan); bridged.Moving() && len(c.published.Report.GetProblem().GetReason()) == 0 {
+	if bridged := c.complete.Bridged(c.accepted.policies.plan); bridged.Moving() && c.published.Report.GetProblem() == nil {
 		// A refusal must not hold up the change, and the next registration reports it.
 		_ = c.Registrar.Register(ctx, p.live, c.Acceptor.Site.Render(bridged, c.bundle))
 	}
@@ -221,7 +224,7 @@ func (c *Controller) register(ctx context.Context, p *pass) (stale bool) {
 	switch {
 	case suspension != nil:
 		from, to = nil, nil
-	case p.served():
+	case p.served() && c.reachable:
 		from = wanted
 	}
 	switch err := c.Registrar.Register(ctx, p.live, c.render(from, to)); {
@@ -231,7 +234,7 @@ func (c *Controller) register(ctx context.Context, p *pass) (stale bool) {
 		p.fail(registrationRefused(err))
 		return false
 	}
-	p.registered, p.suspension = true, suspension
+	p.registered, p.whole, p.suspension = true, from == wanted, suspension
 	if from != nil {
 		c.complete = from
 	}
@@ -281,6 +284,11 @@ func (c *Controller) prove(p *pass) {
 	}
 	if p.proof = c.Prover.Prove(claim); p.proof.Failure != nil && p.problem == nil {
 		p.problem, p.certain = probeFailed(p.proof.Failure), true
+	}
+	// A probe that something else refuses, such as another webhook, must not keep the policies out of force.
+	if reachable := !registration.Unreachable(p.proof.Failure); (p.proof.Holds || p.proof.Failure != nil) && reachable != c.reachable {
+		c.reachable = reachable
+		c.Wake()
 	}
 }
 

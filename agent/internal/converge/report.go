@@ -67,7 +67,7 @@ func (c *Controller) describe(report *api.ClusterReport, p *pass) {
 	switch {
 	case !p.served():
 		report.Phase = api.Phase_PHASE_STORED
-	case !p.proof.Holds || p.tls.Pending || p.suspension != nil:
+	case !p.whole || !p.proof.Holds || p.tls.Pending:
 		report.Phase = api.Phase_PHASE_SERVING
 	default:
 		if c.provedDigest != saved.Digest {

@@ -48,9 +48,10 @@ type plannedRule struct {
 	filters []filter
 }
 
-// Plan returns the plan for a cluster's policies.
+// Plan returns the plan for a cluster's policies, and for the protection of the agent's namespace.
 func (s Site) Plan(members []engine.Member) *Plan {
 	options := engine.Options{AgentUsers: s.Floor.AgentUsers, AgentNamespace: s.Floor.AgentNamespace}
+	members = append(slices.Clip(members), engine.Member{Policy: engine.AgentNamespacePolicy(s.Floor.AgentNamespace)})
 	stable := slices.DeleteFunc(slices.Clone(members), func(member engine.Member) bool { return member.Assignment.GetShadow() })
 	return newPlan(engine.NewSet(members, options).Scopes(), engine.NewSet(stable, options).Scopes())
 }

@@ -45,3 +45,8 @@ func Probe(ctx context.Context, configMaps clientv1.ConfigMapInterface, stamp st
 	}
 	return answer, nil
 }
+
+// Unreachable reports whether a probe failed because the API server could not call the webhook.
+func Unreachable(err error) bool {
+	return err != nil && strings.Contains(err.Error(), fmt.Sprintf("failed calling webhook %q", breakglass.ProbeHook))
+}
