@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -29,9 +30,10 @@ type app struct {
 	stdout, stderr io.Writer
 	now            func() time.Time
 
-	configPath string
-	output     outputFormat
-	conn       *grpc.ClientConn
+	configPath   string
+	output       outputFormat
+	conn         *grpc.ClientConn
+	staleAnswers atomic.Int64
 }
 
 // Run runs hubctl and returns its exit code.

@@ -37,8 +37,15 @@ func (a *app) dial() (*grpc.ClientConn, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.conn, err = config.Dial(grpc.WithChainUnaryInterceptor(timeout.UnaryClientInterceptor(callTimeout)))
+	a.conn, err = config.Dial(hubclient.OnStale(a.markStale), grpc.WithChainUnaryInterceptor(timeout.UnaryClientInterceptor(callTimeout)))
 	return a.conn, err
+}
+
+// markStale records an answer that the hub gave without its store, and warns of the first.
+func (a *app) markStale(reason string) {
+	if a.staleAnswers.Add(1) == 1 {
+		a.note("warning: what follows may be out of date: %s", reason)
+	}
 }
 
 // hub holds the clients that the fleet's commands use.

@@ -62,7 +62,7 @@ func (a *app) wait(ctx context.Context, h hub, flags waitFlags, observers ...obs
 	next := 0 // the first change that has not ended
 	err := follow(waiting, h, func(ctx context.Context) (bool, error) {
 		for ; next < len(observers); next++ {
-			latest, err := observers[next](ctx)
+			latest, err := a.observe(ctx, observers[next])
 			if err != nil {
 				return false, err
 			}
@@ -82,11 +82,21 @@ func (a *app) wait(ctx context.Context, h hub, flags waitFlags, observers ...obs
 	last, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	for ; next < len(observers); next++ {
-		if seen[next], err = observers[next](last); err != nil {
+		if seen[next], err = a.observe(last, observers[next]); err != nil {
 			return err
 		}
 	}
 	return a.reportWait(seen, a.now().Sub(started))
+}
+
+// observe concludes nothing from a hub that is cut off from its store.
+func (a *app) observe(ctx context.Context, look observer) (observation, error) {
+	before := a.staleAnswers.Load()
+	o, err := look(ctx)
+	if a.staleAnswers.Load() != before {
+		return observation{headline: "the hub cannot reach its store"}, nil
+	}
+	return o, err
 }
 
 func (a *app) reportWait(seen []observation, took time.Duration) error {
