@@ -25,7 +25,7 @@ help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 18
 
 build: ## Build every binary into bin/
-	go build -o bin/ ./hub/cmd/... $(wildcard ./agent/cmd/* ./test/devfleet/cmd/*)
+	go build -o bin/ ./hub/cmd/... ./agent/cmd/... ./test/devfleet/cmd/...
 
 install: ## Install hubctl, the hub and the agent with go install
 	go install ./hub/cmd/... ./agent/cmd/...
