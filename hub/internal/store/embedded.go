@@ -25,16 +25,17 @@ const diskReserve = 192 << 20
 
 // embedded is an etcd server in this process, with no sockets.
 type embedded struct {
-	dir   string
-	etcd  *embed.Etcd
-	close func()
+	dir     string
+	reserve int64
+	etcd    *embed.Etcd
+	close   func()
 }
 
 func startEmbedded(ctx context.Context, config Config) (*embedded, error) {
 	if config.Dir == "" {
 		return nil, errors.New("the store needs a data folder or etcd endpoints")
 	}
-	e := &embedded{dir: filepath.Join(config.Dir, "store")}
+	e := &embedded{dir: filepath.Join(config.Dir, "store"), reserve: diskReserve}
 	if err := os.MkdirAll(e.dir, 0o700); err != nil {
 		return nil, fmt.Errorf("create the data folder: %w", err)
 	}
@@ -108,10 +109,10 @@ func (e *embedded) checkSpace(bytes int64) error {
 	if err := syscall.Statfs(e.dir, &disk); err != nil {
 		return fmt.Errorf("measure the disk of %s: %w", e.dir, err)
 	}
-	free := int64(disk.Bavail) * int64(disk.Bsize) //nolint:unconvert,gosec // The types differ between systems.
-	if free < diskReserve+bytes {
+	free := int64(disk.Bavail) * int64(disk.Bsize) //nolint:unconvert // The types differ between systems.
+	if free < e.reserve+bytes {
 		return fmt.Errorf("%w: the disk of %s has %d MiB free and the hub needs %d; free some space",
-			ErrFull, e.dir, free>>20, (diskReserve+bytes)>>20)
+			ErrFull, e.dir, free>>20, (e.reserve+bytes)>>20)
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ const (
 func (s *Store) maintain(ctx context.Context, interval time.Duration) {
 	var history compaction
 	// The jitter keeps replicas from defragmenting different members at once.
-	for pause(ctx, interval/2+rand.N(interval)) { //nolint:gosec // Jitter.
+	for pause(ctx, interval/2+rand.N(interval)) {
 		round, cancel := context.WithTimeout(ctx, maintenanceTime)
 		err := s.maintainOnce(round, &history)
 		cancel()

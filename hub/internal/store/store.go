@@ -86,6 +86,9 @@ func Open(ctx context.Context, config Config) (*Store, error) {
 	}
 	s.lifetime, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	err := s.checkFormat(ctx)
+	if errors.Is(err, ErrUnavailable) && s.embedded == nil {
+		err = fmt.Errorf("%w; check the endpoints (%s) and the certificates for etcd", err, strings.Join(config.Endpoints, ", "))
+	}
 	if s.incomplete && !config.ForLoad {
 		err = errors.New("a restore into this store did not finish; run the restore again")
 	}

@@ -44,7 +44,7 @@ func (s *Store) Update(ctx context.Context, change func(*Tx) error) (int64, erro
 		if !errors.Is(err, ErrConflict) {
 			return revision, err
 		}
-		if !pause(ctx, rand.N(time.Duration(min(attempt, 25))*2*time.Millisecond)) { //nolint:gosec // Jitter.
+		if !pause(ctx, rand.N(time.Duration(min(attempt, 25))*2*time.Millisecond)) {
 			return 0, ctx.Err()
 		}
 	}
@@ -76,7 +76,7 @@ func (tx *Tx) Full() bool {
 // Audit records who made the transaction's change.
 func (tx *Tx) Audit(user, action, subject, detail string) {
 	now := time.Now()
-	name := fmt.Sprintf("%019d-%08x", now.UnixNano(), rand.Uint32()) //nolint:gosec // It only separates equal times.
+	name := fmt.Sprintf("%019d-%08x", now.UnixNano(), rand.Uint32())
 	Audit.Put(tx, name, &api.AuditEntry{
 		Time: timestamppb.New(now), User: user, Action: action, Subject: subject, Detail: detail,
 	})
