@@ -14,6 +14,7 @@ import (
 
 	"hookfleet.dev/hookfleet/hub/internal/store"
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/clip"
 )
 
 // Limits that keep the catalog within one of etcd's requests.
@@ -159,7 +160,7 @@ func (d *draft) writeAudit(user, action string) {
 	if len(d.notes) > maxAuditEntries {
 		lines := make([]string, len(d.notes))
 		for i, note := range d.notes {
-			lines[i] = note.subject + ": " + clip(note.detail, 40)
+			lines[i] = note.subject + ": " + clip.Text(note.detail, 40)
 		}
 		d.notes = []auditNote{{fmt.Sprintf("%d policies", len(lines)), strings.Join(lines, "; ")}}
 	}

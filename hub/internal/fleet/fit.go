@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/clip"
 	"hookfleet.dev/hookfleet/pkg/policy"
 	"hookfleet.dev/hookfleet/pkg/tlspolicy"
 )
@@ -188,7 +189,7 @@ func (d *draft) check() error {
 		return errTooManyPolicies(existing)
 	}
 	if conflicts := d.conflicts(); len(conflicts) > 0 {
-		return status.Error(codes.FailedPrecondition, clip(strings.Join(conflicts, "\n"), 2*textLimit))
+		return status.Error(codes.FailedPrecondition, clip.Text(strings.Join(conflicts, "\n"), 2*textLimit))
 	}
 	return nil
 }

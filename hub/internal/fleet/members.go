@@ -19,6 +19,7 @@ import (
 	"hookfleet.dev/hookfleet/hub/internal/store"
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/breakglass"
+	"hookfleet.dev/hookfleet/pkg/clip"
 	"hookfleet.dev/hookfleet/pkg/names"
 	"hookfleet.dev/hookfleet/pkg/policy"
 )
@@ -39,7 +40,7 @@ func ValidateLabels(given map[string]string) error {
 		return status.Errorf(codes.InvalidArgument, "the label %s is always the cluster's name and cannot be set", names.ClusterLabel)
 	}
 	if errs := metavalidation.ValidateLabels(given, field.NewPath("labels")); len(errs) > 0 {
-		return status.Error(codes.InvalidArgument, clip(errs.ToAggregate().Error(), textLimit))
+		return status.Error(codes.InvalidArgument, clip.Text(errs.ToAggregate().Error(), textLimit))
 	}
 	return nil
 }

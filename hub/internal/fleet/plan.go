@@ -15,6 +15,7 @@ import (
 
 	"hookfleet.dev/hookfleet/hub/internal/store"
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/clip"
 )
 
 const (
@@ -99,7 +100,7 @@ func boundAnswer(answer *api.PlanAnswer, limit int) *api.PlanAnswer {
 	}
 	var c cutter
 	bounded := &api.PlanAnswer{
-		JobId: answer.GetJobId(), TlsBlocked: clip(answer.GetTlsBlocked(), limit/8), Rejection: clip(answer.GetRejection(), limit/8),
+		JobId: answer.GetJobId(), TlsBlocked: clip.Text(answer.GetTlsBlocked(), limit/8), Rejection: clip.Text(answer.GetRejection(), limit/8),
 	}
 	report := answer.GetViolations()
 	if report == nil {

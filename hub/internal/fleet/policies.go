@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/clip"
 	"hookfleet.dev/hookfleet/pkg/policy"
 )
 
@@ -62,7 +63,7 @@ func (f *Fleet) prepare(ctx context.Context, changes []*api.PolicyChange) ([]*re
 	for i, change := range changes {
 		name := change.GetPolicy().GetName()
 		if seen[name] {
-			problems[i] = fmt.Errorf("policy %q is given twice", clip(name, nameLimit))
+			problems[i] = fmt.Errorf("policy %q is given twice", clip.Text(name, nameLimit))
 			continue
 		}
 		seen[name] = true
@@ -77,7 +78,7 @@ func (f *Fleet) prepare(ctx context.Context, changes []*api.PolicyChange) ([]*re
 		return nil, err
 	}
 	if err := errors.Join(problems...); err != nil {
-		return nil, status.Error(codes.InvalidArgument, clip(err.Error(), 2*textLimit))
+		return nil, status.Error(codes.InvalidArgument, clip.Text(err.Error(), 2*textLimit))
 	}
 	return proposals, nil
 }
@@ -90,7 +91,7 @@ func propose(content *api.Policy, current *revision) (*revision, error) {
 	}
 	var problems []error
 	for _, problem := range policy.Validate(content) {
-		problems = append(problems, fmt.Errorf("policy %q: %w", clip(content.GetName(), nameLimit), problem))
+		problems = append(problems, fmt.Errorf("policy %q: %w", clip.Text(content.GetName(), nameLimit), problem))
 	}
 	if len(problems) > 0 {
 		return nil, errors.Join(problems...)

@@ -2,13 +2,13 @@ package fleet
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/clip"
 )
 
 // Limits on what the hub keeps of a report. Past them it is cut and marked truncated.
@@ -22,21 +22,12 @@ const (
 	maxRejections = 500
 )
 
-// clip cuts text to a number of bytes, at the start of a character.
-func clip(text string, limit int) string {
-	const mark = "…"
-	if len(text) <= limit {
-		return text
-	}
-	return strings.ToValidUTF8(text[:max(limit-len(mark), 0)], "") + mark
-}
-
 // cutter clips texts and remembers whether it had to.
 type cutter struct{ cut bool }
 
 func (c *cutter) text(text string, limit int) string {
 	c.cut = c.cut || len(text) > limit
-	return clip(text, limit)
+	return clip.Text(text, limit)
 }
 
 // fitting returns the first elements whose sizes together are within the limit.

@@ -11,6 +11,7 @@ import (
 
 	"hookfleet.dev/hookfleet/hub/internal/rollout"
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/clip"
 )
 
 // automaticUser is the author, in the audit log, of the steps that rollouts take by themselves.
@@ -156,7 +157,7 @@ func (d *draft) take(name string, step rollout.Step, message string) {
 			return
 		}
 		p.record.Rollout = step.Record
-		p.record.Rollout.Reason = clip(step.Record.GetReason(), reasonLimit)
+		p.record.Rollout.Reason = clip.Text(step.Record.GetReason(), reasonLimit)
 	})
 }
 

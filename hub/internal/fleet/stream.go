@@ -14,6 +14,7 @@ import (
 
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/breakglass"
+	"hookfleet.dev/hookfleet/pkg/clip"
 )
 
 // ProtocolVersion is the newest version of the stream's protocol that this hub speaks.
@@ -110,14 +111,14 @@ func (f *Fleet) open(cluster string, s *stream, hello *api.Hello) error {
 	case hello == nil:
 		return status.Error(codes.InvalidArgument, "a stream must begin with Hello")
 	case hello.GetCluster() != cluster:
-		return status.Errorf(codes.PermissionDenied, "the certificate is for cluster %s, not %q", cluster, clip(hello.GetCluster(), nameLimit))
+		return status.Errorf(codes.PermissionDenied, "the certificate is for cluster %s, not %q", cluster, clip.Text(hello.GetCluster(), nameLimit))
 	case hello.GetProtocolVersion() > ProtocolVersion:
 		return status.Errorf(codes.FailedPrecondition,
 			"the agent speaks protocol %d and this hub only %d; upgrade the hub first", hello.GetProtocolVersion(), ProtocolVersion)
 	}
 	report, running := f.boundReport(hello.GetReport())
 	session := &api.SessionRecord{
-		AgentVersion: clip(hello.GetAgentVersion(), nameLimit), KubernetesVersion: clip(hello.GetKubernetesVersion(), nameLimit),
+		AgentVersion: clip.Text(hello.GetAgentVersion(), nameLimit), KubernetesVersion: clip.Text(hello.GetKubernetesVersion(), nameLimit),
 		Report: report, Running: running.hash,
 	}
 	err := f.attach(cluster, s, session, running, false)

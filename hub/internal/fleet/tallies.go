@@ -11,6 +11,7 @@ import (
 
 	"hookfleet.dev/hookfleet/hub/internal/store"
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/clip"
 )
 
 // tallyOf returns a new tally for the policy's current stage, with what still counts of an earlier one.
@@ -62,7 +63,7 @@ func (f *Fleet) count(s *stream, activity *api.Activity) {
 func firstError(cluster, revisionID string, activity *api.Activity) string {
 	for _, denial := range activity.GetDenials() {
 		if denial.GetError() && denial.GetRevisionId() == revisionID {
-			return clip(fmt.Sprintf("on cluster %s: rule %s: %s", cluster, denial.GetRule(), denial.GetMessage()), textLimit)
+			return clip.Text(fmt.Sprintf("on cluster %s: rule %s: %s", cluster, denial.GetRule(), denial.GetMessage()), textLimit)
 		}
 	}
 	return "on cluster " + cluster
