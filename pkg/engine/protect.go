@@ -88,6 +88,10 @@ func (c *protectCheck) add(scope Scope) error {
 	if err != nil {
 		return err
 	}
+	scope.AboutCaller = true
+	if c.selector == nil && !slices.ContainsFunc(c.Namespaces, func(name string) bool { return strings.HasSuffix(name, "*") }) {
+		scope.Namespaces = c.Namespaces
+	}
 	c.parts, c.covers = append(c.parts, protectPart{scope, refuses}), append(c.covers, scope.Rules...)
 	return nil
 }

@@ -123,6 +123,9 @@ func TestProtect(t *testing.T) {
 		set := railSet(t, rail, Options{Cluster: railNamespaces(), AgentUsers: []string{"agent"}})
 		for _, request := range cases.denied {
 			assert.NotEmpty(t, request.messages(t, set), "%s\n%+v", rail, request)
+			if only := set.Scopes()[0].Namespaces; len(only) > 0 && request.namespace != "" {
+				assert.Contains(t, only, request.namespace, rail)
+			}
 		}
 		for _, request := range cases.allowed {
 			assert.Empty(t, request.messages(t, set), "%s\n%+v", rail, request)

@@ -31,6 +31,11 @@ type Scope struct {
 	NamespaceSelector, ObjectSelector *metav1.LabelSelector
 	// Condition is a CEL match condition that never errs, or "".
 	Condition string
+	// Namespaces, if not empty, lists the only namespaces in which Condition can hold. It may also hold for
+	// cluster-scoped objects.
+	Namespaces []string
+	// AboutCaller marks a rule whose verdict depends on who asks, which a scan of stored objects cannot judge.
+	AboutCaller bool
 	// ConvertTo is set when the rule also judges requests made in other API versions, converted to this one. The
 	// API server converts once for a webhook, so each ConvertTo needs a webhook of its own, with the match policy
 	// Equivalent and Condition. All other scopes are matched Exact.

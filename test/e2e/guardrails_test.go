@@ -13,6 +13,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
 	psaapi "k8s.io/pod-security-admission/api"
 
 	"hookfleet.dev/hookfleet/test/devfleet"
@@ -65,9 +66,12 @@ func podSecurityAgreesWithTheAPIServer(t *testing.T, f fleet, member *devfleet.M
 	}
 	f.setPolicy(t, guardRails(rails))
 
+	quiet := rest.CopyConfig(member.Cluster.Dev)
+	quiet.WarningHandlerWithContext = rest.NoWarnings{}
+	dev := kube.Client(quiet)
 	// judge returns what the answer says the pod violates of its own standard.
 	judge := func(fixture podfixtures.Fixture, namespace string) (violations string, err error) {
-		_, err = member.Dev.CoreV1().Pods(namespace).Create(t.Context(), fixture.Pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		_, err = dev.CoreV1().Pods(namespace).Create(t.Context(), fixture.Pod, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 		if !apierrors.IsForbidden(err) {
 			return "", err
 		}
@@ -78,8 +82,9 @@ func podSecurityAgreesWithTheAPIServer(t *testing.T, f fleet, member *devfleet.M
 	}
 	counts := map[string]int{}
 	for _, fixture := range fixtures {
+		fixture.Pod.Name = "fixture" // Some have names that no Pod may have.
 		want, err := judge(fixture, "native-"+nameOf(fixture.Standard.String()))
-		if apierrors.IsInvalid(err) { // Validation comes before either admission.
+		if apierrors.IsInvalid(err) { // An older API server refuses some fields before either admission sees them.
 			counts["invalid"]++
 			continue
 		}
