@@ -84,7 +84,9 @@ func TestAReplicaCutOffFromTheStoreSaysSoAndSendsItsAgentsAway(t *testing.T) {
 	proxy.Heal()
 	eventually(t, func(t *assert.CollectT) { assert.Empty(t, cutOff.Stale()) })
 	cutOff.await("east", api.State_STATE_ENFORCED)
+	older := east.ended
 	east.connect(cutOff.address)
+	assert.Equal(t, codes.Aborted, status.Code(awaitEnd(t, older)))
 	cutOff.set("baseline", guarding("three"))
 	east.awaits("baseline@3")
 	assert.Equal(t, []string{"baseline@1", "baseline@2", "baseline@3"}, east.history())
