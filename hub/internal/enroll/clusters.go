@@ -39,8 +39,12 @@ func (r *Registry) CreateJoinToken(ctx context.Context, actor string, request *a
 		Labels: request.GetLabels(), Expires: timestamppb.New(r.now().Add(ttl)), Replace: request.GetReplace(), Creator: actor,
 	}
 	err := r.change(ctx, r.tokens.Follower, func(tx *store.Tx) error {
+		cluster, err := store.Clusters.Get(ctx, r.store, name)
+		if err != nil {
+			return err
+		}
 		// A trial, never committed, tells the operator now what the agent would be told later.
-		if _, err := r.admitted(r.store.Begin(ctx), name, record); err != nil {
+		if _, err := r.admitted(r.store.Begin(ctx), name, cluster, record); err != nil {
 			return err
 		}
 		joinTokens.Put(tx, tokenName(token), record)
@@ -71,11 +75,8 @@ func checkTTL(ttl, limit time.Duration) error {
 }
 
 // admitted returns the cluster's record with the token's labels, if the token may claim the name.
-func (r *Registry) admitted(tx *store.Tx, name string, token *api.JoinTokenRecord) (*api.ClusterRecord, error) {
-	cluster, err := store.Clusters.Read(tx, name)
+func (r *Registry) admitted(tx *store.Tx, name string, cluster *api.ClusterRecord, token *api.JoinTokenRecord) (*api.ClusterRecord, error) {
 	switch {
-	case err != nil:
-		return nil, err
 	case cluster == nil:
 		cluster = &api.ClusterRecord{Name: name}
 	case !cluster.GetRevoked() && !token.GetReplace():
@@ -129,6 +130,11 @@ func (r *Registry) limitJoins(ctx context.Context, token pki.JoinToken) error {
 func (r *Registry) redeem(tx *store.Tx, token pki.JoinToken, certificate *x509.Certificate) error {
 	const remedy = "make another with 'hubctl token create'"
 	name, key := token.Cluster, certificate.RawSubjectPublicKeyInfo
+	// In this order, a join that another caller completes in between shows as a used token.
+	cluster, err := store.Clusters.Read(tx, name)
+	if err != nil {
+		return err
+	}
 	record, err := joinTokens.Read(tx, tokenName(token))
 	switch {
 	case err != nil:
@@ -143,8 +149,7 @@ func (r *Registry) redeem(tx *store.Tx, token pki.JoinToken, certificate *x509.C
 	case r.now().After(record.GetExpires().AsTime()):
 		return refuse(ErrUnauthenticated, "the join token expired at %s; %s", record.GetExpires().AsTime().Format(time.RFC3339), remedy)
 	}
-	cluster, err := r.admitted(tx, name, record)
-	if err != nil {
+	if cluster, err = r.admitted(tx, name, cluster, record); err != nil {
 		return err
 	}
 	if cluster.GetRevoked() && bytes.Equal(cluster.GetPublicKey(), key) {

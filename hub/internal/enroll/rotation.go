@@ -44,16 +44,16 @@ func (a *Authority) Run(ctx context.Context) {
 
 // announce ignores a store that is down or full: its other users report that, and Run tries again.
 func (a *Authority) announce(ctx context.Context) {
-	host, _ := os.Hostname() // It only helps an operator find the replica.
-	_ = a.announcer.announce(ctx, a.current.Load().progress(host))
+	_ = a.announcer.announce(ctx, a.current.Load().progress(a.announcer.host))
 }
 
 func newAnnouncer(s *store.Store) announcer {
 	if s.Exclusive() {
 		// The record of a process that was killed is overwritten, not waited for.
-		return announcer{store: s, name: "only"}
+		return announcer{store: s, name: "only", host: "this hub"}
 	}
-	return announcer{store: s, name: rand.Text()}
+	host, _ := os.Hostname() // It only helps an operator find the replica.
+	return announcer{store: s, name: rand.Text(), host: host}
 }
 
 func (v *authorityView) progress(host string) *api.SignerRecord {
@@ -71,6 +71,7 @@ func (v *authorityView) progress(host string) *api.SignerRecord {
 type announcer struct {
 	store   *store.Store
 	name    string
+	host    string
 	lease   store.Lease
 	written *api.SignerRecord
 }
