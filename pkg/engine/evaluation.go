@@ -3,53 +3,67 @@ package engine
 import (
 	"context"
 	"errors"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/engine/expression"
 )
 
 // evaluation is one review in progress. Checks read the request from it and report to it.
 type evaluation struct {
-	ctx     context.Context
-	request *Request
-	options *Options
-	hooks   Hooks
-	// rule is the one being evaluated.
-	rule   *memberRule
-	result Result
+	ctx      context.Context
+	deadline time.Time
+	request  *Request
+	options  *Options
+	hooks    Hooks
+	// rule is the one being evaluated, and lookups are its own.
+	rule    *memberRule
+	lookups []*api.Lookup
 
-	fetched struct {
-		namespace *corev1.Namespace
-		err       error
-	}
+	result  Result
+	audit   audit
+	fetched fetched
+	cel     *expression.Frame
 }
 
 func (e *evaluation) begin(ctx context.Context, request *Request, options *Options, hooks Hooks) {
-	*e = e.emptied()
-	e.ctx, e.request, e.options, e.hooks = ctx, request, options, hooks
+	e.reset()
+	e.ctx, e.deadline, e.request, e.options, e.hooks = ctx, time.Now().Add(options.Timeout), request, options, hooks
 }
 
-func (e *evaluation) end() {}
+func (e *evaluation) end() Result {
+	e.result.AuditAnnotations = e.audit.annotations()
+	return e.result
+}
 
-// emptied keeps only the memory that the next review can use.
-func (e *evaluation) emptied() evaluation {
-	return evaluation{result: Result{Matched: e.result.Matched[:0]}}
+// reset keeps only the memory that the next review can use.
+func (e *evaluation) reset() {
+	if e.cel != nil && e.cel.Source != nil {
+		e.cel.Reset()
+	}
+	*e = evaluation{result: Result{Matched: e.result.Matched[:0]}, cel: e.cel}
 }
 
 func (e *evaluation) apply(r *memberRule) {
-	request := e.request
-	if request.Namespace != "" && matchesName(r.excludeNamespaces, request.Namespace) {
-		return
-	}
-	if !anyRuleMatches(r.check.resources(), request, request.Resource) {
+	if namespace := e.request.Namespace; namespace != "" && matchesName(r.excludeNamespaces, namespace) {
 		return
 	}
 	e.rule = r
-	if len(r.exceptions) > 0 && r.exceptions.excuse(e) {
+	c, isCEL := r.check.(*celCheck)
+	if !isCEL && !e.covers(r) || len(r.exceptions) > 0 && r.exceptions.excuse(e) || isCEL && !c.selects(e) {
 		return
 	}
 	e.matched()
 	r.check.evaluate(e)
+}
+
+// covers matches a rule that is not written in CEL. Those name every version, or the only one, so a converted
+// request has had a review already unless there is only one webhook.
+func (e *evaluation) covers(r *memberRule) bool {
+	return (e.hooks == AllHooks || !e.request.converted()) && anyRuleMatches(r.resources, e.request, e.request.Resource)
 }
 
 func (e *evaluation) matched() {
@@ -61,7 +75,9 @@ func (e *evaluation) matched() {
 // namespace returns the request's namespace, which must not be "". It asks the cluster once for a review.
 func (e *evaluation) namespace() (*corev1.Namespace, error) {
 	if e.fetched.namespace == nil && e.fetched.err == nil {
-		e.fetched.namespace, e.fetched.err = e.options.Cluster.Namespace(e.ctx, e.request.Namespace)
+		ctx, cancel := e.clusterContext()
+		defer cancel()
+		e.fetched.namespace, e.fetched.err = e.options.Cluster.Namespace(ctx, e.request.Namespace)
 	}
 	return e.fetched.namespace, e.fetched.err
 }
@@ -76,7 +92,7 @@ func (e *evaluation) violation(message string) Violation {
 
 // violate reports a violation of the current rule. The caller may adjust it, until it reports another.
 func (e *evaluation) violate(message string) *Violation {
-	e.result.Violations = append(e.result.Violations, e.violation(message))
+	e.record(e.violation(message))
 	return &e.result.Violations[len(e.result.Violations)-1]
 }
 
@@ -91,6 +107,13 @@ func (e *evaluation) fail(err error) {
 	case e.rule.ignoreErrors:
 		e.result.Ignored = append(e.result.Ignored, v)
 	default:
-		e.result.Violations = append(e.result.Violations, v)
+		e.record(v)
+	}
+}
+
+func (e *evaluation) record(v Violation) {
+	e.result.Violations = append(e.result.Violations, v)
+	if (v.Action == Audit || e.rule.audited) && !v.Shadow {
+		e.audit.addFailure(&v)
 	}
 }

@@ -17,8 +17,9 @@ func anyRuleMatches(rules []registrationv1.RuleWithOperations, request *Request,
 }
 
 // ruleMatches follows k8s.io/apiserver/pkg/admission/plugin/webhook/predicates/rules, which allocates on each call.
+// An empty version stands for any.
 func ruleMatches(rule *registrationv1.RuleWithOperations, request *Request, resource metav1.GroupVersionResource) bool {
-	if !listed(rule.APIGroups, resource.Group) || !listed(rule.APIVersions, resource.Version) ||
+	if !listed(rule.APIGroups, resource.Group) || resource.Version != "" && !listed(rule.APIVersions, resource.Version) ||
 		!listed(rule.Operations, registrationv1.OperationType(request.Operation)) {
 		return false
 	}

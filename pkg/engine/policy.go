@@ -23,6 +23,8 @@ type Policy struct {
 type rule struct {
 	name, binding string
 	action        Action
+	// audited is a binding's Audit beside a stronger action.
+	audited bool
 	// ignoreErrors is the failure policy Ignore.
 	ignoreErrors      bool
 	hook              Hooks

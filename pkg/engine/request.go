@@ -79,7 +79,8 @@ func NewRequest(request *admissionv1.AdmissionRequest) (*Request, error) {
 // Release gives the request's memory to a later one. Object, OldObject, Groups and Result.Matched end with it.
 func (r *Request) Release() {
 	r.parser.Reset()
-	*r = Request{parser: r.parser, Groups: r.Groups[:0], evaluation: r.evaluation.emptied()}
+	r.evaluation.reset()
+	*r = Request{parser: r.parser, Groups: r.Groups[:0], evaluation: r.evaluation}
 	requests.Put(r)
 }
 
@@ -177,6 +178,9 @@ func objectOrNil(v *document.Value) *document.Value {
 	}
 	return v
 }
+
+// converted reports whether the object is in another version than the caller sent.
+func (r *Request) converted() bool { return r.Resource != r.RequestResource }
 
 // isNamespace reports whether the request is about a Namespace object.
 func (r *Request) isNamespace() bool {

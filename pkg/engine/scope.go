@@ -1,8 +1,12 @@
 package engine
 
 import (
+	"cmp"
+
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"hookfleet.dev/hookfleet/pkg/celtext"
 )
 
 // Hooks is a set of the classes of rule. Each class has its own webhooks, so that a request that reaches two is
@@ -47,11 +51,18 @@ func (s *Set) Scopes() []Scope {
 	var all []Scope
 	for i := range s.rules {
 		r := &s.rules[i]
-		scopes := []Scope{{Rules: r.check.resources()}}
+		scopes := []Scope{{Rules: r.resources}}
 		if c, ok := r.check.(narrowedCheck); ok {
 			scopes = c.scopes(r.rule, &s.options)
 		}
+		_, protects := r.check.(*protectCheck)
 		for _, scope := range scopes {
+			if protects {
+				scope.AboutCaller = true
+			} else if len(r.excludeNamespaces) > 0 && scope.ConvertTo == "" {
+				excluded := celtext.All("has(request.namespace)", celtext.Matches("request.namespace", r.excludeNamespaces))
+				scope.Condition = celtext.All(cmp.Or(scope.Condition, celtext.True), celtext.Not(excluded))
+			}
 			scope.Policy, scope.Rule, scope.Hook = r.policy, r.name, r.hook
 			all = append(all, scope)
 		}

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	registrationv1 "k8s.io/api/admissionregistration/v1"
+
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/names"
 )
@@ -51,6 +53,7 @@ type memberRule struct {
 	hook       Hooks
 	shadow     bool
 	exceptions exceptions
+	resources  []registrationv1.RuleWithOperations
 }
 
 // NewSet indexes the members' rules. It compiles nothing.
@@ -85,7 +88,8 @@ func NewSet(members []Member, options Options) *Set {
 
 func (s *Set) add(r memberRule) {
 	var resources []string
-	for _, match := range r.check.resources() {
+	r.resources = r.check.resources()
+	for _, match := range r.resources {
 		for _, resource := range match.Resources {
 			resource, _, _ = strings.Cut(resource, "/")
 			resources = append(resources, resource)
@@ -106,7 +110,6 @@ func (s *Set) add(r memberRule) {
 func (s *Set) Review(ctx context.Context, request *Request, hooks Hooks) Result {
 	e := &request.evaluation
 	e.begin(ctx, request, &s.options, hooks)
-	defer e.end()
 	// Merging the two lists keeps the rules in order.
 	named, wild := s.byResource[request.Resource.Resource], s.anyResource
 	for len(named)+len(wild) > 0 {
@@ -120,5 +123,5 @@ func (s *Set) Review(ctx context.Context, request *Request, hooks Hooks) Result 
 			e.apply(r)
 		}
 	}
-	return e.result
+	return e.end()
 }

@@ -164,6 +164,14 @@ func (v *Value) Interface() any {
 	return nil
 }
 
+// With returns a copy of an object in which an existing member is a string. The copy has no JSON text of its own.
+func (v *Value) With(key, text string) *Value {
+	changed := *v
+	changed.children = slices.Clone(v.children)
+	*changed.Get(key) = Value{key: key, kind: String, text: text}
+	return &changed
+}
+
 // NewArray joins values, which must outlive it, into an array.
 func NewArray(items []*Value) *Value {
 	array := &Value{kind: Array, children: make([]Value, len(items))}

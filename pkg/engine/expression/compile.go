@@ -230,3 +230,9 @@ func (c *Compiler) newEnv(visible visibility) (*cel.Env, error) {
 var kubernetesEnv = sync.OnceValue(func() *cel.Env {
 	return environment.MustBaseEnvSet(version.MajorMinor(1, 37)).StoredExpressionsEnv()
 })
+
+// IsReserved reports whether CEL keeps a word for itself.
+func IsReserved(word string) bool {
+	escaped, _ := kubecel.Escape(word)
+	return escaped == "__"+word+"__"
+}

@@ -60,6 +60,9 @@ func (l *lazily[T]) get(build func() (T, error)) (T, error) {
 	return l.value, l.err
 }
 
+// String returns the source.
+func (p *Program) String() string { return p.source }
+
 // Reads says which inputs the expression may read.
 func (p *Program) Reads() Reads { return p.reads }
 
