@@ -35,7 +35,7 @@ func previewable(scopes []engine.Scope, t *tally) map[ruleName][]registrationv1.
 	reasons := map[ruleName]string{}
 	for _, scope := range scopes {
 		name := ruleName{scope.Policy, scope.Rule}
-		if scope.Hook == engine.HookProtect {
+		if scope.AboutCaller {
 			reasons[name] = "it depends on who asks, so objects alone cannot preview it; a shadow stage can"
 			continue
 		}

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	v1 "k8s.io/api/admissionregistration/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"hookfleet.dev/hookfleet/pkg/celtext"
 	"hookfleet.dev/hookfleet/pkg/engine"
@@ -31,6 +32,8 @@ type filter struct {
 	condition           string
 	// conversion is set when the API server must convert the requests to the rules' version, and identifies that.
 	conversion string
+	// named means that the namespace selector only repeats the condition, to spare the API server evaluating it.
+	named bool
 }
 
 // Plan says which requests must reach the webhook.
@@ -60,6 +63,9 @@ func newFilter(scope engine.Scope) filter {
 	f := filter{
 		rules: scope.Rules, namespaces: parseSelector(scope.NamespaceSelector), objects: parseSelector(scope.ObjectSelector),
 		condition: cmp.Or(scope.Condition, celtext.True),
+	}
+	if len(scope.Namespaces) > 0 && len(f.namespaces) == 0 && len(f.objects) == 0 {
+		f.namespaces, f.named = selector{nameIn: sets.New(scope.Namespaces...)}, scope.Hook == engine.HookProtect
 	}
 	if scope.ConvertTo != "" {
 		f.conversion = fingerprint(scope.ConvertTo)
@@ -173,9 +179,12 @@ func everyRequestFor(resource string) v1.RuleWithOperations {
 	}
 }
 
-// groupBySelectors returns the group without selectors first.
+// groupBySelectors returns the group without selectors first, and next the one of all named filters.
 func groupBySelectors(filters []filter) [][]filter {
 	return groupBy(filters, func(f filter) string {
+		if f.named {
+			return "\x00\x01"
+		}
 		return f.conversion + "\x00" + encoded(f.namespaces.render()) + "\x00" + encoded(f.objects.render())
 	})
 }
@@ -210,7 +219,7 @@ func mergeExactly(filters []filter) []filter {
 			own := f.condition
 			// Where it is cheap, a request that an earlier hook takes is left to that one.
 			f.condition = celtext.All(own, optional(celtext.Not(unselected)))
-			if len(f.namespaces) == 0 && len(f.objects) == 0 {
+			if len(unselected) <= maxOptionalCondition && (f.named || len(f.namespaces) == 0 && len(f.objects) == 0) {
 				unselected = celtext.Any(unselected, own)
 			}
 			merged = append(merged, f)
@@ -221,7 +230,7 @@ func mergeExactly(filters []filter) []filter {
 
 // takeConditions joins as many of the filters as fit in one condition, and returns the rest.
 func takeConditions(alike []filter) (filter, []filter) {
-	joined := filter{namespaces: alike[0].namespaces, objects: alike[0].objects}
+	joined := filter{namespaces: alike[0].namespaces, objects: alike[0].objects, named: alike[0].named}
 	var conditions []string
 	for length := 0; len(alike) > 0; alike = alike[1:] {
 		next := alike[0]
@@ -231,7 +240,7 @@ func takeConditions(alike []filter) (filter, []filter) {
 			}
 			conditions = append(conditions, next.condition)
 		}
-		joined.rules = append(joined.rules, next.rules...)
+		joined.rules, joined.namespaces = append(joined.rules, next.rules...), joined.namespaces.hull(next.namespaces)
 	}
 	joined.rules, joined.condition = mergeRules(joined.rules), celtext.Any(conditions...)
 	return joined, alike

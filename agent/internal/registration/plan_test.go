@@ -124,13 +124,18 @@ func TestProtectIsExactAndJudgesOnce(t *testing.T) {
 		}
 		return scope
 	}
+	named := func(namespace string) engine.Scope {
+		scope := protect(`request.namespace == "`+namespace+`"`, nil)
+		scope.Namespaces = []string{namespace}
+		return scope
+	}
 	hooks := newRouter(planOf(
-		protect(`request.namespace == "kube-system"`, nil),
+		named("kube-system"), named("network"), named("team-b"),
 		protect(`request.namespace in ["kube-system", "team-a"]`, nil),
 		protect("true", map[string]string{"tier": "a"}),
 		protect("true", map[string]string{"tier": "b"}),
 	))
-	for namespace, want := range map[string]int{"kube-system": 1, "team-a": 1, "team-b": 1, "legacy": 0} {
+	for namespace, want := range map[string]int{"kube-system": 1, "network": 1, "team-a": 1, "team-b": 1, "legacy": 0} {
 		went := hooks.route(t, create("pods", namespace))
 		assert.Equal(t, want, went.judged[engine.HookProtect], namespace)
 		assert.Equal(t, want == 1, went.failClosed, namespace)

@@ -117,6 +117,17 @@ func manyPoliciesFit(t *testing.T, m *member) {
 	}, time.Minute, 10*time.Millisecond)
 	assert.NoError(t, write("team-499", "team-499"))
 	assert.NoError(t, write("team-1", "default"))
+
+	// The API server evaluates a hook's conditions only when its rules and selectors match.
+	evaluated := func(namespace string) (hooks int) {
+		for _, hook := range m.live(t).Webhooks {
+			if create("configmaps", namespace).matches(t, hook.Rules, hook.NamespaceSelector, hook.ObjectSelector) {
+				hooks++
+			}
+		}
+		return hooks
+	}
+	assert.Equal(t, []int{0, 1}, []int{evaluated("default"), evaluated("team-499")})
 }
 
 func driftIsUndone(t *testing.T, m *member) {
