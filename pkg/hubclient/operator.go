@@ -3,9 +3,11 @@ package hubclient
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
 
 	"hookfleet.dev/hookfleet/pkg/api"
@@ -38,8 +40,11 @@ func (c *Config) Dial(options ...grpc.DialOption) (*grpc.ClientConn, error) {
 		}
 		return open(ctx, desc, conn, method, options...)
 	}
-	return Dialer{Hubs: c.Hubs}.Dial(c.Credential,
-		append([]grpc.DialOption{grpc.WithChainUnaryInterceptor(unary), grpc.WithChainStreamInterceptor(stream)}, options...)...)
+	return Dialer{Hubs: c.Hubs}.Dial(c.Credential, append([]grpc.DialOption{
+		grpc.WithChainUnaryInterceptor(unary), grpc.WithChainStreamInterceptor(stream),
+		// Without pings, a command whose hub freezes would wait for ever.
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 20 * time.Second}),
+	}, options...)...)
 }
 
 // renew fails only when no hub can be reached. Any other trouble is left for the call itself to meet: a
