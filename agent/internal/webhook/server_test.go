@@ -267,7 +267,7 @@ func recordsAreBounded(p *pod) {
 }
 
 func secretsAreNotRecorded(p *pod) {
-	p.servePolicies(assignment(p, "a", rail("quote", "Deny", `expression: "false", messageExpression: "object.data.key"`)))
+	p.servePolicies(assignment(p, "a", rail("quote", "Deny", `expression: "false", messageExpression: "string(object.data.key)"`)))
 	response := p.review(names.PathAll, reviewOf("a", map[string]any{"resource": map[string]any{"version": "v1", "resource": "secrets"}}))
 	assert.Contains(p, response.Result.Message, "private")
 	p.eventually(func(c *assert.CollectT) { assert.Contains(c, p.log.String(), secretMessage) })
