@@ -73,6 +73,9 @@ func Objects(ctx context.Context, policies []*api.Policy, paths []string, stdin 
 	var compiled []*engine.Policy
 	for _, member := range members {
 		compiled = append(compiled, member.Policy)
+		for _, note := range member.Policy.Notes() {
+			opts.note("%s", note)
+		}
 	}
 	for _, note := range (floor.Floor{AgentNamespace: names.DefaultNamespace}).Notes(compiled...) {
 		opts.note("%s", note)

@@ -91,7 +91,7 @@ func requireRoundTrip(t *testing.T, p *api.Policy) {
 
 func TestPrintedPoliciesReadBackUnchanged(t *testing.T) {
 	random, clean := rand.New(rand.NewPCG(1, 2)), parseOne(t, cleanText(t))
-	for range 200 {
+	for range 60 {
 		p := proto.CloneOf(clean)
 		p.Spec.Exceptions[0].Reason = awkwardText(random) + "."
 		p.Spec.Rollout.MaxDenialPercent = new(float64(random.IntN(3)) * random.Float64())

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"reflect"
 	"regexp"
 	"strconv"
 	"strings"
@@ -39,8 +40,11 @@ var quotedValue = regexp.MustCompile(`"([^"]*)"`)
 
 // describe words an error without its field, which the problem carries.
 func describe(err *field.Error) string {
-	value, isText := err.BadValue.(string)
-	if isText && err.Type == field.ErrorTypeNotSupported {
+	var value string
+	if bad := reflect.ValueOf(err.BadValue); bad.Kind() == reflect.String { // It may be of a named type.
+		value = bad.String()
+	}
+	if value != "" && err.Type == field.ErrorTypeNotSupported {
 		var supported []string
 		for _, match := range quotedValue.FindAllStringSubmatch(err.Detail, -1) {
 			supported = append(supported, match[1])

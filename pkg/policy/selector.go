@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/selection"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/engine"
 	"hookfleet.dev/hookfleet/pkg/names"
 )
 
@@ -32,13 +33,7 @@ func hasConditions(s *api.ClusterSelector) bool {
 }
 
 func labelSelector(s *api.ClusterSelector) *metav1.LabelSelector {
-	converted := &metav1.LabelSelector{MatchLabels: s.GetMatchLabels()}
-	for _, r := range s.GetMatchExpressions() {
-		converted.MatchExpressions = append(converted.MatchExpressions, metav1.LabelSelectorRequirement{
-			Key: r.GetKey(), Operator: metav1.LabelSelectorOperator(r.GetOperator()), Values: r.GetValues(),
-		})
-	}
-	return converted
+	return engine.LabelSelector(&api.LabelSelector{MatchLabels: s.GetMatchLabels(), MatchExpressions: s.GetMatchExpressions()})
 }
 
 // ParseSelector reads kubectl's selector syntax, such as "env=prod,ring notin (canary)". It refuses empty text,

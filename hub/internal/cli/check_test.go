@@ -138,7 +138,7 @@ func BenchmarkCheck(b *testing.B) {
 func TestPolicyTests(t *testing.T) {
 	code, stdout, stderr := runOffline(t, "", "test", "testdata/check")
 	assert.Equal(t, 0, code, stderr)
-	assert.Equal(t, "ok    teams (6 cases)\n6 cases: 6 passed, 0 failed\n", stdout)
+	assert.Equal(t, "ok    teams (7 cases)\n7 cases: 7 passed, 0 failed\n", stdout)
 
 	passing, err := os.ReadFile("testdata/check/policy_test.yaml")
 	require.NoError(t, err)
@@ -150,10 +150,10 @@ func TestPolicyTests(t *testing.T) {
 		{"2100-01-02", "2099-01-02", "table", 1, "policy_test.yaml:11: the exception has expired: expected deny, got allow"},
 		{"[replicated]", "[tagged]", "table", 1, "expected violations of the rules [tagged], got [replicated]"},
 		{"two replicas", "<three>", "junit", 1, `<failure message="expected a message that contains &#34;&lt;three&gt;&#34;">`},
-		{"two replicas", "three", "junit", 1, `<testsuites tests="6" failures="1">`},
+		{"two replicas", "three", "junit", 1, `<testsuites tests="7" failures="1">`},
 		{"  expect:", "  expects:", "table", 2, `policy_test.yaml:14: cases[0].expects: unknown field; did you mean "expect"?`},
 		{"verdict: deny", "verdict: denied", "table", 2, "policy_test.yaml:14: cases[0].expect.verdict: must be allow, warn or deny"},
-		{"oldObject: *web", "operation: UPDATE", "table", 2, "policy_test.yaml:11: cases[0]: give object for CREATE"},
+		{"operation: CREATE", "operation: UPDATE", "table", 2, "policy_test.yaml:11: cases[0]: give object for CREATE"},
 		{"kind: PolicyTest", "kind: Test", "table", 2, "policy_test.yaml:2: kind: a test has"},
 		{"[policy.yaml]", "[absent.yaml]", "table", 2, "absent.yaml: no such file"},
 		{string(passing), "", "table", 2, "found no document of kind PolicyTest"},

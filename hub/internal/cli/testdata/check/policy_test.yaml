@@ -10,8 +10,12 @@ cluster:
 cases:
 - name: the exception has expired
   object: &web {apiVersion: apps/v1, kind: Deployment, metadata: {name: web, namespace: shop}}
-  oldObject: *web
+  operation: CREATE
   expect: {verdict: deny, rules: [replicated], message: two replicas}
+- name: an update that adds no violation passes
+  object: *web
+  oldObject: *web
+  expect: {verdict: allow}
 - name: look-ups find the cluster's objects
   object: {apiVersion: v1, kind: ServiceAccount, metadata: {name: team-a}}
   expect: {verdict: allow, rules: []}
