@@ -33,7 +33,7 @@ type protectCheck struct {
 
 type protectPart struct {
 	scope   Scope
-	refuses *protectProgram
+	refuses *condition
 }
 
 func compileProtect(rail *api.GuardRail, path *field.Path) (check, field.ErrorList) {
@@ -84,11 +84,10 @@ func (c *protectCheck) add(scope Scope) error {
 	if len(scope.Condition) > maxProtectCondition {
 		return fmt.Errorf("becomes a condition longer than the limit of %d KiB; use prefixes or labels, or split the rule", maxProtectCondition>>10)
 	}
-	refuses, err := compileProtectProgram(scope.Condition)
+	refuses, err := compileCondition(scope.Condition)
 	if err != nil {
 		return err
 	}
-	scope.AboutCaller = true
 	if c.selector == nil && !slices.ContainsFunc(c.Namespaces, func(name string) bool { return strings.HasSuffix(name, "*") }) {
 		scope.Namespaces = c.Namespaces
 	}

@@ -137,6 +137,6 @@ cases:
   object: *all
   expect: {verdict: deny, rules: [placement-policy], message: 'may be added'}
 - name: an invalid placement can lose its finalizer
-  oldObject: {<<: *invalid, metadata: {name: web, finalizers: [example.com/hold]}}
-  object: &invalid {<<: *placement, spec: {policy: {placementType: PickN}}}
+  oldObject: &invalid {<<: *placement, metadata: {name: web, finalizers: [example.com/hold]}, spec: {policy: {placementType: PickN}}}
+  object: {<<: *invalid, metadata: {name: web}}
   expect: {verdict: allow}

@@ -80,7 +80,7 @@ spec:
       - expression: >-
           variables.trusted || !variables.reserved
           || lookups.members.exists(m, request.namespace == 'fleet-member-' + m.metadata.name
-            && request.userInfo.username in [m.spec.identity.name, 'system:serviceaccount:fleet-system:' + m.spec.identity.name])
+            && request.userInfo.username in [string(m.spec.identity.name), 'system:serviceaccount:fleet-system:' + m.spec.identity.name])
         reason: Forbidden
         messageExpression: >-
           'user "%s" may not change %s in namespace "%s"; only the spec.identity of its MemberCluster and the fleet controllers may'
@@ -325,7 +325,7 @@ spec:
       - expression: variables.strategy.?type.orValue('') != 'External' || !has(variables.strategy.rollingUpdate)
         message: "spec.strategy: External takes no rollingUpdate"
       - expression: >-
-          ['maxUnavailable', 'maxSurge'].map(f, dyn(variables.rolling)[?f].orValue(0)).all(n, type(n) == string ? n.matches('^[0-9]+%$') : n >= 0)
+          ['maxUnavailable', 'maxSurge'].map(f, variables.rolling[?f].orValue(dyn(0))).all(n, type(n) == string ? n.matches('^[0-9]+%$') : n >= 0)
         message: "spec.strategy.rollingUpdate: maxUnavailable and maxSurge must be a number or a percentage, 0 or more"
       - expression: variables.rolling.?unavailablePeriodSeconds.orValue(0) >= 0
         message: "spec.strategy.rollingUpdate.unavailablePeriodSeconds: must be 0 or more"
