@@ -124,7 +124,7 @@ func TestRollouts(t *testing.T) {
 		})
 		f.hubctl(t, "rollout", "promote", "vault")
 		f.hubctl(t, "rollout", "status", "vault", "--wait")
-		require.ErrorContains(t, writeConfigMap(t, other.Dev, "vault", nil), "vault/keep-out")
+		require.ErrorContains(t, writeConfigMap(t, other.Dev, "vault", nil), `rule "keep-out"`)
 	})
 
 	t.Run("an offline cluster neither passes nor blocks a wave, and catches up", func(t *testing.T) {

@@ -41,7 +41,7 @@ func TestPolicyReachesExactlyTheClustersItSelects(t *testing.T) {
 	requireEnforcedOn(true, true, false)
 	assert.Regexp(t, `owners +1 +env=prod +2/2`, f.hubctl(t, "get", "policies"))
 	assert.Contains(t, f.hubctl(t, "status"), "3 clusters: 3 Enforced")
-	assert.ErrorContains(t, writeConfigMap(t, f.Members[0].Dev, "default", nil), "owners/owner-label")
+	assert.ErrorContains(t, writeConfigMap(t, f.Members[0].Dev, "default", nil), `policy "owners", rule "owner-label": needs an owner label`)
 
 	f.hubctl(t, "cluster", "label", "member-2", "env=dev", "--wait")
 	f.hubctl(t, "cluster", "label", "member-3", "env=prod", "--wait")
@@ -84,7 +84,7 @@ func TestOneMember(t *testing.T) {
 
 func protectHoldsWithTheAgentDead(t *testing.T, f fleet, member *devfleet.Member) {
 	err := writeConfigMap(t, member.Dev, "platform-dns", nil)
-	require.ErrorContains(t, err, "owners/platform")
+	require.ErrorContains(t, err, `policy "owners", rule "platform"`)
 	require.ErrorContains(t, err, "platform-dns")
 	require.NoError(t, writeConfigMap(t, member.Admin, "platform-dns", nil))
 

@@ -41,7 +41,7 @@ did not answer. Violations alone do not change the exit code.`,
 			}
 			all := &api.Plans{}
 			for _, change := range changes {
-				a.noteFloor(change.GetPolicy())
+				a.noteLimits(change.GetPolicy())
 				plan, err := a.makePlan(cmd.Context(), h, change.GetPolicy(), timeout)
 				if err != nil {
 					return err

@@ -67,10 +67,10 @@ func (p *policyFlags) load(a *app, args []string) ([]*api.PolicyChange, error) {
 	return policy.LoadChanges(p.files, a.stdin, options)
 }
 
-// noteFloor says where the floor weakens the rules of a valid policy.
-func (a *app) noteFloor(content *api.Policy) {
+// noteLimits says where a valid policy does less than it seems to, such as where the floor weakens a rule.
+func (a *app) noteLimits(content *api.Policy) {
 	compiled, _ := engine.Compile(content)
-	for _, note := range (floor.Floor{AgentNamespace: names.DefaultNamespace}).Notes(compiled) {
+	for _, note := range append(compiled.Notes(), floor.Floor{AgentNamespace: names.DefaultNamespace}.Notes(compiled)...) {
 		a.note("note: %s", note)
 	}
 }

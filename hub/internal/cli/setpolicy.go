@@ -34,7 +34,7 @@ Without a FleetPolicy, give a NAME and --clusters or --all-clusters.`,
 				return err
 			}
 			for _, change := range request.GetChanges() {
-				a.noteFloor(change.GetPolicy())
+				a.noteLimits(change.GetPolicy())
 				if force {
 					change.BaseRevisionId = nil
 				}
