@@ -107,7 +107,7 @@ func TestClientAuthByURL(t *testing.T) {
 	assert.ErrorContains(t, m.callWebhook(certs.Pair{}.Caller()), "certificate required")
 	assert.ErrorContains(t, m.callWebhook(other.Client("kube-apiserver").Caller()), "bad certificate")
 	assert.ErrorContains(t, m.callWebhook(ca.Client("system:node:a").Caller()), "bad certificate")
-	assert.Error(t, handshakeAt(m.Member, tls.VersionTLS12), "the client CA must not reset the minimum version")
+	assert.ErrorContains(t, handshakeAt(m.Member, tls.VersionTLS12), "protocol version not supported", "the client CA must not reset the minimum version")
 	assert.NoError(t, devfleet.AgentReady(t.Context(), m.HealthAddress), "health checks need no certificate")
 
 	bundle.Data["ca.crt"] += other.PEM
