@@ -36,7 +36,32 @@ func Find() (string, error) {
 		"or set CHROMIUM to the program's path")
 }
 
-// Page is the one tab of a browser with a new profile.
+// Launch runs a browser with a new profile, which can reach only loopback, and returns its tab for chromedp.
+func Launch(ctx context.Context, options ...chromedp.ExecAllocatorOption) (tab context.Context, stop func(), err error) {
+	path, err := Find()
+	if err != nil {
+		return nil, nil, err
+	}
+	// chromedp adds --no-sandbox by itself, for root only.
+	allocator, stopAllocator := chromedp.NewExecAllocator(ctx, slices.Concat(chromedp.DefaultExecAllocatorOptions[:], options,
+		[]chromedp.ExecAllocatorOption{
+			chromedp.ExecPath(path), chromedp.WindowSize(1360, 900), chromedp.StartTimeout(patience), chromedp.DisableGPU,
+			chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
+			chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"),
+		})...)
+	tab, stopTab := chromedp.NewContext(allocator, chromedp.WithErrorf(func(string, ...any) {}))
+	stop = func() {
+		stopTab()
+		stopAllocator()
+	}
+	if err := chromedp.Do(tab); err != nil {
+		stop()
+		return nil, nil, fmt.Errorf("start %s: %w", path, err)
+	}
+	return tab, stop, nil
+}
+
+// Page is a browser's tab in a test.
 type Page struct {
 	t   testing.TB
 	ctx context.Context
@@ -45,16 +70,8 @@ type Page struct {
 // Start runs a browser until the test ends. The test fails if a script throws or breaks the content security policy.
 func Start(t testing.TB, options ...chromedp.ExecAllocatorOption) *Page {
 	t.Helper()
-	path, err := Find()
+	ctx, stop, err := Launch(context.Background(), options...)
 	require.NoError(t, err)
-	// chromedp adds --no-sandbox by itself for root only.
-	allocator, stopAllocator := chromedp.NewExecAllocator(context.Background(), slices.Concat(chromedp.DefaultExecAllocatorOptions[:], options,
-		[]chromedp.ExecAllocatorOption{
-			chromedp.ExecPath(path), chromedp.WindowSize(1360, 900), chromedp.StartTimeout(patience), chromedp.DisableGPU,
-			chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-proxy-server", true),
-			chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"),
-		})...)
-	ctx, stop := chromedp.NewContext(allocator, chromedp.WithErrorf(func(string, ...any) {}))
 	console, problems := chromedp.Console(ctx), make(chan []string)
 	go func() {
 		var found []string
@@ -67,10 +84,8 @@ func Start(t testing.TB, options ...chromedp.ExecAllocatorOption) *Page {
 	}()
 	t.Cleanup(func() {
 		stop()
-		stopAllocator()
 		require.Empty(t, <-problems, "the browser's console")
 	})
-	require.NoError(t, chromedp.Do(ctx))
 	return &Page{t: t, ctx: ctx}
 }
 

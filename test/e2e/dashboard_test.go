@@ -1,9 +1,7 @@
 package e2e
 
 import (
-	"bufio"
 	"net/http"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -33,14 +31,10 @@ const noRolesRule = `
 
 // dashboardLink runs hubctl dashboard until the test ends.
 func (f fleet) dashboardLink(t *testing.T) string {
-	cmd := f.HubctlCommand(t.Context(), "dashboard", "--no-browser")
-	stdout, err := cmd.StdoutPipe()
+	link, stop, err := f.StartDashboard(t.Context())
 	require.NoError(t, err)
-	require.NoError(t, cmd.Start())
-	t.Cleanup(func() { _ = cmd.Wait() })
-	link, err := bufio.NewReader(stdout).ReadString('\n')
-	require.NoError(t, err)
-	return strings.TrimSpace(link)
+	t.Cleanup(stop)
+	return link
 }
 
 func TestStatusOfALiveFleet(t *testing.T) {
