@@ -107,7 +107,7 @@ func Start(ctx context.Context, options Options) (*Fleet, error) {
 		cache: newCache(), unsaved: map[*member]struct{}{}, counted: map[string]*api.TallyRecord{},
 		frames: map[frameKey]*frame{},
 	}
-	f.metrics = newMetrics(options.Metrics)
+	f.metrics = newMetrics(options.Metrics, func() int64 { return f.follower.Revision() })
 	ctx, f.stop = context.WithCancel(context.WithoutCancel(ctx))
 	var err error
 	if f.follower, err = f.store.Follow(ctx, prefix, func(changes []store.Change) error { return f.apply(ctx, changes) }); err != nil {

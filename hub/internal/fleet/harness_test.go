@@ -25,7 +25,7 @@ import (
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/policy"
 	"hookfleet.dev/hookfleet/test/etcd"
-	"hookfleet.dev/hookfleet/test/link"
+	"hookfleet.dev/hookfleet/test/proxy"
 )
 
 const (
@@ -83,8 +83,8 @@ func newReplicas(t *testing.T) (*hub, *hub) {
 	return startHub(t, config, Timing{}), startHub(t, config, Timing{})
 }
 
-func startLink(t *testing.T, target string) *link.Link {
-	l, err := link.Start(target)
+func startLink(t *testing.T, target string) *proxy.Link {
+	l, err := proxy.New(target)
 	require.NoError(t, err)
 	t.Cleanup(l.Close)
 	return l

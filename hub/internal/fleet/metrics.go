@@ -13,12 +13,15 @@ type metrics struct {
 	rolloutSteps                                     *prometheus.CounterVec
 }
 
-func newMetrics(registerer prometheus.Registerer) *metrics {
+func newMetrics(registerer prometheus.Registerer, revision func() int64) *metrics {
 	const prefix = "hookfleet_hub_"
 	with := promauto.With(registerer)
 	counter := func(name, help string) prometheus.Counter {
 		return with.NewCounter(prometheus.CounterOpts{Name: prefix + name, Help: help})
 	}
+	with.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: prefix + "store_revision", Help: "The latest revision of the store that this replica has seen; each write raises it.",
+	}, func() float64 { return float64(revision()) })
 	return &metrics{
 		streams:      with.NewGauge(prometheus.GaugeOpts{Name: prefix + "streams", Help: "Agents connected to this replica."}),
 		pushes:       counter("pushes_total", "Desired states sent."),

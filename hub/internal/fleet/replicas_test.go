@@ -61,14 +61,14 @@ func TestAStoppedReplicasClustersAreStaleUntilTheyMove(t *testing.T) {
 func TestAReplicaCutOffFromTheStoreSaysSoAndSendsItsAgentsAway(t *testing.T) {
 	t.Parallel()
 	address := startEtcd(t)
-	proxy := startLink(t, address)
+	link := startLink(t, address)
 	healthy := startHub(t, store.Config{Endpoints: []string{address}}, Timing{})
-	cutOff := startHub(t, store.Config{Endpoints: []string{proxy.Address}, Timeout: 4 * time.Second}, Timing{Lease: 5 * time.Second})
+	cutOff := startHub(t, store.Config{Endpoints: []string{link.Address}, Timeout: 4 * time.Second}, Timing{Lease: 5 * time.Second})
 	healthy.set("baseline", guarding("one"))
 	east := cutOff.join("east", "env=prod")
 	healthy.await("east", api.State_STATE_ENFORCED)
 
-	proxy.Stall()
+	link.Stall()
 	require.ErrorIs(t, cutOff.trySet(fleetPolicy(t, "baseline", guarding("lost"))), store.ErrUnavailable)
 	require.Error(t, cutOff.Refresh(t.Context()))
 	assert.Contains(t, cutOff.Stale(), "unavailable")
@@ -81,7 +81,7 @@ func TestAReplicaCutOffFromTheStoreSaysSoAndSendsItsAgentsAway(t *testing.T) {
 	healthy.set("baseline", guarding("two"))
 	east.connect(healthy.address)
 	east.awaits("baseline@2")
-	proxy.Heal()
+	link.Heal()
 	eventually(t, func(t *assert.CollectT) { assert.Empty(t, cutOff.Stale()) })
 	cutOff.await("east", api.State_STATE_ENFORCED)
 	older := east.ended

@@ -214,7 +214,7 @@ func TestAStreamThatDiesQuietlyGoesStaleAndConvergesOnRedial(t *testing.T) {
 	require.Less(t, defaults.Silence+2*defaults.Tick, 45*time.Second)
 
 	h := startHub(t, store.Config{}, Timing{Heartbeat: 20 * time.Millisecond, Silence: 3 * time.Second})
-	proxy := startLink(t, h.address)
+	link := startLink(t, h.address)
 	var agents []*agent
 	for _, name := range []string{"clean-end", "dropped-traffic", "only-pings", "healthy"} {
 		agents = append(agents, h.join(name, "env=prod"))
@@ -222,9 +222,9 @@ func TestAStreamThatDiesQuietlyGoesStaleAndConvergesOnRedial(t *testing.T) {
 	agents[0].with(func() { require.NoError(t, agents[0].wire.CloseSend()) })
 
 	direct := agents[1].ended
-	agents[1].connect(proxy.Address)
+	agents[1].connect(link.Address)
 	assert.Equal(t, codes.Aborted, status.Code(awaitEnd(t, direct)))
-	proxy.Stall()
+	link.Stall()
 
 	// gRPC itself answers pings, whether or not anything reads the stream.
 	mute, _ := dial(t, h.address, "only-pings")

@@ -20,8 +20,8 @@ import (
 
 	"hookfleet.dev/hookfleet/pkg/pki"
 	"hookfleet.dev/hookfleet/test/etcd"
-	"hookfleet.dev/hookfleet/test/link"
 	"hookfleet.dev/hookfleet/test/process"
+	"hookfleet.dev/hookfleet/test/proxy"
 )
 
 func startEtcd(t *testing.T) string {
@@ -47,10 +47,10 @@ func TestANewerExternalStoreIsRefusedUntouched(t *testing.T) {
 func TestAFollowerThatMissedCompactedHistoryGetsTheDifferences(t *testing.T) {
 	t.Parallel()
 	address := startEtcd(t)
-	proxy, err := link.Start(strings.TrimPrefix(address, "http://"))
+	link, err := proxy.New(strings.TrimPrefix(address, "http://"))
 	require.NoError(t, err)
-	t.Cleanup(proxy.Close)
-	writer, reader := open(t, Config{Endpoints: []string{address}}), open(t, Config{Endpoints: []string{proxy.Address}})
+	t.Cleanup(link.Close)
+	writer, reader := open(t, Config{Endpoints: []string{address}}), open(t, Config{Endpoints: []string{link.Address}})
 	for _, name := range []string{"same", "changed", "deleted"} {
 		put(t, writer, name, "1")
 	}
@@ -65,13 +65,13 @@ func TestAFollowerThatMissedCompactedHistoryGetsTheDifferences(t *testing.T) {
 	})
 	require.NoError(t, err)
 
-	proxy.Cut()
+	link.Cut()
 	put(t, writer, "changed", "2")
 	_, err = writer.Update(t.Context(), func(tx *Tx) error { notes.Delete(tx, "deleted"); return nil })
 	require.NoError(t, err)
 	last := put(t, writer, "added", "1")
 	require.NoError(t, writer.compact(t.Context(), last))
-	proxy.Heal()
+	link.Heal()
 
 	require.Eventually(t, func() bool { return mirror.Sync(t.Context()) == nil }, patience, poll)
 	mu.Lock()

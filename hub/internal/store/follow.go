@@ -157,9 +157,15 @@ func (f *Follower) position() (int64, <-chan struct{}) {
 	return f.revision, f.advanced
 }
 
+// Revision returns the revision up to which everything has been applied.
+func (f *Follower) Revision() int64 {
+	revision, _ := f.position()
+	return revision
+}
+
 // Sync returns once everything that any replica committed before the call has been applied.
 func (f *Follower) Sync(ctx context.Context) error {
-	before, _ := f.position()
+	before := f.Revision()
 	revision, err := f.store.Revision(ctx)
 	if err != nil {
 		return err
@@ -175,7 +181,7 @@ func (f *Follower) Sync(ctx context.Context) error {
 
 // Wait returns once everything up to a revision has been applied.
 func (f *Follower) Wait(ctx context.Context, revision int64) error {
-	if current, _ := f.position(); current >= revision {
+	if f.Revision() >= revision {
 		return nil
 	}
 	_, err := request(ctx, f.store, func(ctx context.Context) (struct{}, error) {

@@ -1,0 +1,152 @@
+// Command xds is the fleet benchmark's peer: go-control-plane's snapshot cache, and clients for it.
+// It is a module of its own so that Hookfleet does not depend on Envoy's API.
+//
+// As a server it prints "done" once every client has subscribed, and again for each line of input, once every
+// client has acknowledged the bundle that the line holds as JSON.
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"os"
+	"strconv"
+
+	core "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	discovery "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+	"github.com/envoyproxy/go-control-plane/pkg/cache/types"
+	"github.com/envoyproxy/go-control-plane/pkg/cache/v3"
+	"github.com/envoyproxy/go-control-plane/pkg/resource/v3"
+	"github.com/envoyproxy/go-control-plane/pkg/server/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/protobuf/types/known/anypb"
+)
+
+// Both sides get the transport settings that the hub and its agents use.
+const window = 1 << 20
+
+func main() {
+	asClients := flag.Bool("clients", false, "be the clients rather than the server")
+	address := flag.String("address", "", "the server's loopback address")
+	n := flag.Int("n", 0, "the number of clients")
+	keys := flag.String("keys", "", "PEM file with this side's certificate, its key and the CA")
+	flag.Parse()
+
+	text, err := os.ReadFile(*keys)
+	if err != nil {
+		log.Fatal(err)
+	}
+	certificate, err := tls.X509KeyPair(text, text)
+	if err != nil {
+		log.Fatal(err)
+	}
+	pool := x509.NewCertPool()
+	pool.AppendCertsFromPEM(text)
+	creds := credentials.NewTLS(&tls.Config{
+		Certificates: []tls.Certificate{certificate}, RootCAs: pool, ClientCAs: pool,
+		ClientAuth: tls.RequireAndVerifyClientCert, MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true,
+	})
+	if *asClients {
+		log.Fatal(subscribeAll(*address, *n, creds))
+	}
+	if err := serve(*address, *n, creds); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// oneGroup gives all clients one snapshot, which is the cache's cheapest case.
+type oneGroup struct{}
+
+func (oneGroup) ID(*core.Node) string { return "fleet" }
+
+func serve(address string, n int, creds credentials.TransportCredentials) error {
+	ctx := context.Background()
+	snapshots := cache.NewSnapshotCache(true, oneGroup{}, nil)
+	requests := make(chan string, n)
+	callbacks := server.CallbackFuncs{StreamRequestFunc: func(_ context.Context, _ int64, request *discovery.DiscoveryRequest) error {
+		requests <- request.GetVersionInfo()
+		return nil
+	}}
+	s := grpc.NewServer(grpc.Creds(creds), grpc.ReadBufferSize(0), grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(window))
+	discovery.RegisterAggregatedDiscoveryServiceServer(s, server.NewServer(ctx, snapshots, callbacks))
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return err
+	}
+	go func() { log.Fatal(s.Serve(listener)) }()
+
+	input := json.NewDecoder(os.Stdin)
+	for push, version := 1, ""; ; push++ {
+		for range n {
+			if got := <-requests; got != version {
+				return fmt.Errorf("a client acknowledged version %q, not %q", got, version)
+			}
+		}
+		fmt.Println("done")
+
+		var bundle map[string][]byte
+		if err := input.Decode(&bundle); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		var resources []types.Resource
+		for name, body := range bundle {
+			resources = append(resources, &core.TypedExtensionConfig{Name: name, TypedConfig: &anypb.Any{Value: body}})
+		}
+		version = strconv.Itoa(push)
+		snapshot, err := cache.NewSnapshot(version, map[resource.Type][]types.Resource{resource.ExtensionConfigType: resources})
+		if err != nil {
+			return err
+		}
+		if err := snapshots.SetSnapshot(ctx, "fleet", snapshot); err != nil {
+			return err
+		}
+	}
+}
+
+// subscribeAll returns the first error of any client.
+func subscribeAll(address string, n int, creds credentials.TransportCredentials) error {
+	failed := make(chan error, n)
+	dialing := make(chan struct{}, 64)
+	for i := range n {
+		dialing <- struct{}{}
+		go func() { failed <- subscribe(address, "cluster-"+strconv.Itoa(i), creds, func() { <-dialing }) }()
+	}
+	return <-failed
+}
+
+func subscribe(address, name string, creds credentials.TransportCredentials, dialed func()) error {
+	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(creds),
+		grpc.WithReadBufferSize(0), grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(window))
+	if err != nil {
+		return err
+	}
+	stream, err := discovery.NewAggregatedDiscoveryServiceClient(conn).StreamAggregatedResources(context.Background(), grpc.WaitForReady(true))
+	dialed()
+	if err != nil {
+		return err
+	}
+	request := &discovery.DiscoveryRequest{Node: &core.Node{Id: name}, TypeUrl: resource.ExtensionConfigType}
+	for {
+		if err := stream.Send(request); err != nil {
+			return err
+		}
+		response, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		if len(response.GetResources()) == 0 {
+			return errors.New("a response had no resources")
+		}
+		request = &discovery.DiscoveryRequest{TypeUrl: response.GetTypeUrl(), VersionInfo: response.GetVersionInfo(), ResponseNonce: response.GetNonce()}
+	}
+}
