@@ -38,9 +38,10 @@ const (
 	appPodSpec = `"spec":{"containers":[{"name":"app","image":"example.com/app:1"}]}`
 )
 
-func createCRD(plural, group string) apiCall {
-	return apiCall(fmt.Sprintf(`POST %s {"metadata":{"name":"%s.%s"},"spec":{"group":%[3]q,"scope":"Cluster","names":{"plural":%[2]q,"kind":"Thing"},`+
-		`"versions":[{"name":"v1","served":true,"storage":true,"schema":{"openAPIV3Schema":{"type":"object"}}}]}}`, crdPath, plural, group))
+func createCRD(kind, group, version, scope string) apiCall {
+	const crd = `POST %s {"metadata":{"name":"%s.%s"},"spec":{"group":%[3]q,"names":{"plural":%[2]q,"kind":%[4]q},"scope":%[6]q,"versions":[` +
+		`{"name":%[5]q,"served":true,"storage":true,"schema":{"openAPIV3Schema":{"type":"object","x-kubernetes-preserve-unknown-fields":true}}}]}}`
+	return apiCall(fmt.Sprintf(crd, crdPath, strings.ToLower(kind)+"s", group, kind, version, scope))
 }
 
 func callsIn(namespace string, calls ...apiCall) (expanded []apiCall) {
@@ -88,7 +89,7 @@ func TestThereIsNoWayRoundProtect(t *testing.T) {
 	t.Parallel()
 	f := newFleet(t, 1)
 	member := f.Members[0]
-	setUp := []apiCall{createCRD("things", "example.com")}
+	setUp := []apiCall{createCRD("Thing", "example.com", "v1", "Cluster")}
 	for namespace, labels := range map[string]map[string]string{"platform-a": nil, "labelled": {"tier": "platform"}, "keys": nil, "open": nil} {
 		addNamespace(t, member, namespace, labels)
 		setUp = append(setUp, contentsOf(namespace)...)
@@ -114,9 +115,9 @@ func TestThereIsNoWayRoundProtect(t *testing.T) {
 		`POST namespaces {"metadata":{"name":"new","labels":{"tier":"platform"}}}`,
 		`PATCH namespaces/open {"metadata":{"labels":{"tier":"platform"}}}`,
 		`POST namespaces/keys/secrets {"metadata":{"generateName":"key-"}}`, `DELETE namespaces/keys/secrets`, `DELETE namespaces/keys`,
-		createCRD("others", "example.com"), "DELETE "+crdPath+"/things.example.com", "DELETE "+crdPath,
+		createCRD("Other", "example.com", "v1", "Cluster"), "DELETE "+crdPath+"/things.example.com", "DELETE "+crdPath,
 	)
-	free := append(changesTo("open"), `POST namespaces/keys/secrets {"metadata":{"name":"other"}}`, createCRD("things", "other.example.com"))
+	free := append(changesTo("open"), `POST namespaces/keys/secrets {"metadata":{"name":"other"}}`, createCRD("Thing", "other.example.com", "v1", "Cluster"))
 	as := func(user string, groups ...string) kubernetes.Interface {
 		return kube.Client(member.Cluster.User(user, append(groups, kube.AllRights)...))
 	}

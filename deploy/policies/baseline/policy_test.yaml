@@ -41,3 +41,11 @@ cases:
 - name: so does latest
   object: {<<: *pod, spec: {containers: [{name: app, image: "example.com/app:latest"}]}}
   expect: {verdict: warn, rules: [pinned-images]}
+- name: an old anonymous binding may be relabelled
+  oldObject: *binding
+  object: {<<: *binding, metadata: {name: everyone, labels: {owner: team-a}}}
+  expect: {verdict: allow}
+- name: but not widened
+  oldObject: *binding
+  object: {<<: *binding, subjects: [{kind: Group, name: "system:unauthenticated"}, {kind: User, name: "system:anonymous"}]}
+  expect: {verdict: deny, rules: [no-anonymous-access]}

@@ -140,3 +140,11 @@ cases:
   oldObject: &invalid {<<: *placement, metadata: {name: web, finalizers: [example.com/hold]}, spec: {policy: {placementType: PickN}}}
   object: {<<: *invalid, metadata: {name: web}}
   expect: {verdict: allow}
+- name: so can one whose kind has gone
+  oldObject: &orphan {<<: *placement, metadata: {name: web, finalizers: [example.com/hold]}, spec: {resourceSelectors: [{<<: *namespace, kind: Gone}]}}
+  object: {<<: *orphan, metadata: {name: web}}
+  expect: {verdict: allow}
+- name: but it may not add a violation
+  oldObject: *orphan
+  object: {<<: *orphan, spec: {resourceSelectors: [{<<: *namespace, kind: Gone}, {<<: *namespace, kind: Pod}]}}
+  expect: {verdict: deny, rules: [placement-selectors]}

@@ -173,6 +173,7 @@ spec:
       - expression: variables.taints.map(t, [t.key, t.?value.orValue(''), t.?effect.orValue('')].join(' ')).distinct().size() == variables.taints.size()
         message: "spec.taints: remove the repeated taint"
 
+  # Remove this rule from a hub without fleet networking: there the look-up fails, and no member could be deleted.
   - name: member-cluster-exports
     lookups:
     - {name: exports, apiVersion: networking.fleet.azure.com/v1alpha1, resource: internalserviceexports}
