@@ -169,11 +169,18 @@ func (p Purpose) accepts(output *cel.Type) error {
 	return fmt.Errorf("must evaluate to %v but got %v", want[0], output)
 }
 
-func (c *Compiler) check(p *Program) (*cel.Env, *cel.Ast, error) {
+// errChecker stands for a panic in cel-go, which an optional item of type dyn causes, as in [?object.name].
+var errChecker = errors.New("compilation failed: the CEL checker cannot handle this expression")
+
+func (c *Compiler) check(p *Program) (_ *cel.Env, _ *cel.Ast, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%w: %v", errChecker, cause)
+		}
+	}()
 	visible := visibility{variables: p.purpose != MatchCondition, authorizer: p.purpose != Message}
 	env, ok := c.envs[visible]
 	if !ok {
-		var err error
 		if env, err = c.newEnv(visible); err != nil {
 			return nil, nil, fmt.Errorf("make the CEL environment: %w", err)
 		}

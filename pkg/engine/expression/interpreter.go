@@ -65,7 +65,7 @@ func (a *activation) ResolveName(name string) (any, bool) {
 
 func (a *activation) resolve(name string) (any, bool) {
 	if read := jsonInput(name); read != nil {
-		return read(a.frame).Interface(), true
+		return types.DefaultTypeAdapter.NativeToValue(read(a.frame).Interface()), true
 	}
 	switch name {
 	case admissioncel.AuthorizerVarName, admissioncel.RequestResourceAuthorizerVarName:
