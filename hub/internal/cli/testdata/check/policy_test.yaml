@@ -9,7 +9,7 @@ cluster:
 - {apiVersion: v1, kind: ConfigMap, metadata: {name: team-a}}
 cases:
 - name: the exception has expired
-  object: &web {apiVersion: apps/v1, kind: Deployment, metadata: {name: web, namespace: shop}}
+  object: &web {apiVersion: apps/v1, kind: Deployment, metadata: {name: web, namespace: shop}, spec: {template: {spec: {containers: [{name: app, image: "example.com/app:1"}]}}}}
   operation: CREATE
   expect: {verdict: deny, rules: [replicated], message: two replicas}
 - name: an update that adds no violation passes
