@@ -15,6 +15,9 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/go-logr/logr"
+	"k8s.io/klog/v2"
+
 	"hookfleet.dev/hookfleet/test/devfleet"
 )
 
@@ -36,6 +39,7 @@ func main() {
 	flag.IntVar(&o.members, "members", 2, "member clusters")
 	flag.BoolVar(&o.keep, "keep", false, "keep the logs also after a run that passes")
 	flag.Parse()
+	klog.SetLogger(logr.Discard()) // client-go would report each request that a fault breaks.
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := run(ctx, o)
