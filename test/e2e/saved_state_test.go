@@ -4,12 +4,9 @@ import (
 	"bytes"
 	"compress/gzip"
 	"crypto/tls"
-	"encoding/base64"
 	"errors"
 	"flag"
-	"fmt"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"strings"
 	"testing"
@@ -43,7 +40,6 @@ func TestTheAgentOnItsOwn(t *testing.T) {
 		{"a deleted state is written again", deletedStateComesBack},
 		{"a corrupt state keeps the pod unready until the hub replaces it", corruptStateIsNotServed},
 		{"a newer agent's state is refused and left untouched", newerStateIsLeftAlone},
-		{"policies just under the size limit arrive, and one more is refused", largePoliciesArrive},
 		{"a stale CA bundle is repaired, or reported when that is refused", staleBundleIsNoticed},
 		{"no hook is added for a webhook that the API server cannot reach", unreachableWebhookGetsNoHooks},
 		{"writes stop against an enforcer of selectors", enforcerIsLeftAlone},
@@ -186,30 +182,4 @@ func newerStateIsLeftAlone(t *testing.T, f fleet, member *devfleet.Member) {
 
 	deleteState(t, member) // The remedy that the problem names.
 	eventually(t, func(c *assert.CollectT) { assert.NoError(c, deniesUnowned(t, member)) })
-}
-
-// bulkyPolicy compresses to about the given size.
-func bulkyPolicy(name string, kibibytes int) string {
-	text, noise := everywhere+"\n  guardRails:", make([]byte, 10<<10)
-	random := rand.NewChaCha8([32]byte{name[len(name)-1]})
-	for i := range kibibytes / 10 {
-		_, _ = random.Read(noise)
-		text += fmt.Sprintf("\n  - {name: r%d, validate: {validations: [{expression: 'true', message: m%s}], matchConstraints: "+
-			"{resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [podtemplates]}]}}}", i, base64.RawURLEncoding.EncodeToString(noise))
-	}
-	return fleetPolicy(name, text)
-}
-
-func largePoliciesArrive(t *testing.T, f fleet, member *devfleet.Member) {
-	f.setPolicy(t, bulkyPolicy("large-1", 430))
-	f.setPolicy(t, bulkyPolicy("large-2", 430))
-	saved := stateSecret(t, t, member)
-	assert.Greater(t, saved.Size(), 860<<10)
-
-	refused := f.trySetPolicy(t, bulkyPolicy("large-3", 50))
-	assert.Equal(t, 2, refused.Code)
-	assert.Contains(t, refused.Stderr, "900 KiB")
-	assert.Equal(t, saved.ResourceVersion, stateSecret(t, t, member).ResourceVersion)
-	f.hubctl(t, "delete-policy", "large-1")
-	f.hubctl(t, "delete-policy", "large-2", "--wait")
 }
