@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -44,7 +45,8 @@ func (s *Service) overview(ctx context.Context) *api.GetOverviewResponse {
 		if policy.GetCandidate() != nil && policy.GetRollout().GetState() != api.RolloutState_ROLLOUT_STATE_ROLLED_BACK {
 			overview.Rollouts = append(overview.Rollouts, policy)
 		}
-		if revision := s.fleet.Current(policy.GetName()); revision != nil {
+		// During a rollout the stable revision still runs somewhere, whatever the candidate says.
+		if revision := cmp.Or(policy.GetStable(), s.fleet.Current(policy.GetName())); revision != nil {
 			// Revisions in use are held in memory, so this fails only for one that has just been replaced.
 			if content, err := s.content(ctx, revision); err == nil {
 				list.checkExceptions(content)

@@ -23,7 +23,7 @@ let shown;
 let latestLoad = 0;
 let refreshing = false;
 /** What has changed since it was last read. */
-const due = { page: false, frame: false };
+const due = { page: true, frame: false };
 
 /** Updates the element that has the same ID. @param {HTMLElement} element */
 function update(element) {
@@ -119,7 +119,7 @@ setInterval(() => {
 }, ageingInterval);
 app.append(frame());
 setContent(skeleton(), undefined);
-load();
+refresh();
 readSignInInfo().then((info) => {
   state.user = info.user;
   draw();

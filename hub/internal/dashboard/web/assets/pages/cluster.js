@@ -31,7 +31,7 @@ export async function clusterPage({ name }) {
         ["Agent", cluster.agentVersion],
         ["Webhook address", report?.tls?.webhookAddress],
         ["Serving certificate expires", expiry(report?.tls?.certificateExpires)],
-        ["Identity expires", when(cluster.identityExpires)],
+        ["Agent certificate (renews itself) expires", when(cluster.identityExpires)],
       ]))),
     card("Effective TLS", more("tls", "TLS report"),
       report?.tls ? tlsSettingsTable(report.tls.effective) : empty("lock", "Not reported", "The agent has not said what its webhook serves.")),

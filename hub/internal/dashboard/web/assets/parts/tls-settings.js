@@ -16,7 +16,7 @@ export function tlsSettingsTable(effective) {
   /** @type {[string, string[], import("../dom.js").Child][]} */
   const rows = [
     ["Minimum version", ["minVersion"], minimumVersion(settings)],
-    ["TLS 1.2 cipher suites", ["cipherSuites"], chips(settings?.cipherSuites ?? []) || "AEAD suites with forward secrecy"],
+    ["TLS 1.2 cipher suites", ["cipherSuites"], settings?.minVersion !== "VersionTLS13" && (chips(settings?.cipherSuites ?? []) || "AEAD suites with forward secrecy")],
     ["Key exchanges", ["curvePreferences"], chips(settings?.curvePreferences ?? []) || "Go's defaults"],
     ["Client certificates", ["clientAuth", "clientAuth.mode"], clientAuthMode(settings)],
     ["Client CA", ["clientAuth", "clientAuth.caConfigMap", "clientAuth.caBundle"],
