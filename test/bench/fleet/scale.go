@@ -61,7 +61,7 @@ func measureHub(ctx context.Context, o options, r *results) (whole cost, err err
 	r.add("push_cpu_seconds", whole.cpu)
 	r.add("push_cpu_over_a_tenth_of_the_clusters", whole.cpu/tenth.cpu)
 	for _, measure := range []func(context.Context, options, *results) error{
-		s.measureOnePolicy, s.measureStalled, s.measureStatus, s.measureIdle, s.measureRestarts,
+		s.measureOnePolicy, s.measureStalled, s.measureStatus, s.measureDashboard, s.measureIdle, s.measureRestarts,
 	} {
 		if err := measure(ctx, o, r); err != nil {
 			return whole, err
