@@ -52,7 +52,7 @@ func (k kind) has(group, resource, operation string) bool {
 // overlaps reports whether a request of this kind can match one of the rules.
 func (k kind) overlaps(rules []admissionregistrationv1.RuleWithOperations) bool {
 	return slices.ContainsFunc(rules, func(rule admissionregistrationv1.RuleWithOperations) bool {
-		return !(k.clusterScoped && hasScope(rule, admissionregistrationv1.NamespacedScope)) &&
+		return (!k.clusterScoped || !hasScope(rule, admissionregistrationv1.NamespacedScope)) &&
 			slices.ContainsFunc(rule.APIGroups, func(group string) bool { return k.has(group, "*", "*") }) &&
 			slices.ContainsFunc(rule.Operations, func(o admissionregistrationv1.OperationType) bool { return k.has("*", "*", string(o)) }) &&
 			slices.ContainsFunc(rule.Resources, func(path string) bool {
