@@ -98,10 +98,10 @@ func TestLargeReportIsCutAndSaysSo(t *testing.T) {
 
 // Whatever an agent sends ends up within the limit, and in a form that the JSON API can print.
 func FuzzPack(f *testing.F) {
-	huge := violations(time.Now(), 1)
-	huge.GetViolations().Scanned.Seconds = math.MaxInt64
-	huge.GetViolations().Gaps = []*api.ScanGap{{Reason: strings.Repeat("x", 2*maxReportBytes)}}
-	f.Add(encode(huge))
+	odd := violations(time.Now(), 1)
+	odd.GetViolations().Scanned.Seconds = math.MaxInt64
+	odd.GetViolations().Gaps = []*api.ScanGap{{Reason: strings.Repeat("reason ", 20)}}
+	f.Add(encode(odd))
 	f.Add(append(encode(violations(time.Now(), 1)), "\xfa\x07\x03new"...))
 	var p packer
 	f.Fuzz(func(t *testing.T, encoded []byte) {
@@ -112,7 +112,7 @@ func FuzzPack(f *testing.F) {
 		if _, ok := kindOf(findings); !ok {
 			return
 		}
-		unpacked, err := unpack(p.pack(findings, 256))
+		unpacked, err := unpack(p.pack(findings, 160))
 		require.NoError(t, err)
 		_, err = protojson.Marshal(unpacked)
 		require.NoError(t, err)
