@@ -21,6 +21,7 @@ import (
 
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/names"
+	"hookfleet.dev/hookfleet/test/certs"
 	"hookfleet.dev/hookfleet/test/devfleet"
 	"hookfleet.dev/hookfleet/test/kube"
 	"hookfleet.dev/hookfleet/test/process"
@@ -119,7 +120,8 @@ type webhookPods struct {
 	service *relay
 	pods    []*webhookPod
 	// slowLink carries the second pod's calls to the API server.
-	slowLink *relay
+	slowLink   *relay
+	mountedDir string
 }
 
 const (
@@ -131,7 +133,7 @@ func TestWebhookPodsUnderLoad(t *testing.T) {
 	t.Parallel()
 	f := newFleetWith(t, devfleet.Options{Members: 1, Member: devfleet.MemberOptions{NoAgent: true}})
 	member := f.Members[0]
-	w := &webhookPods{Member: member, service: newRelay(t), slowLink: newRelay(t, strings.TrimPrefix(member.Cluster.Agent.Host, "https://"))}
+	w := &webhookPods{Member: member, mountedDir: t.TempDir(), service: newRelay(t), slowLink: newRelay(t, strings.TrimPrefix(member.Cluster.Agent.Host, "https://"))}
 	flags := serviceFlags(t, member, w.service.address)
 	member.Agent = member.NewAgent(append(flags, "--roles=sync", "--rotation-settle", rotationSettle.String())...)
 	require.NoError(t, member.StartAgent(t.Context()))
@@ -144,6 +146,7 @@ func TestWebhookPodsUnderLoad(t *testing.T) {
 	f.setPolicy(t, fleetPolicy("owners", everywhere+ownerRule))
 
 	t.Run("the serving CA rotates with one pod slow and sync killed at each step", w.rotateCA)
+	t.Run("a mounted certificate takes over", w.mountCertificate)
 	t.Run("every pod rolls while endpoints lag", w.roll)
 }
 
@@ -198,6 +201,15 @@ func (w *webhookPods) rotateCA(t *testing.T) {
 	require.Error(t, verifyServing(w.pods[1].address, webhookServiceHost, oldBundle))
 	awaitState(t, w.Member, api.State_STATE_ENFORCED)
 	handshakes.requireNoFailure()
+	writes.requireNoFailure()
+}
+
+func (w *webhookPods) mountCertificate(t *testing.T) {
+	writes, pair := steadyWrites(t, w.Member), certs.NewCA(t).Server(webhookServiceHost)
+	w.Agent.Stop()
+	w.Agent.Args = append(w.Agent.Args, "--serving-cert-dir", pair.Write(t, w.mountedDir))
+	require.NoError(t, w.StartAgent(t.Context()))
+	eventually(t, func(c *assert.CollectT) { assert.Equal(c, pair.CAPEM, registeredBundle(c, t, w.Member)) })
 	writes.requireNoFailure()
 }
 
