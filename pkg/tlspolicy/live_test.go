@@ -46,7 +46,7 @@ func startLive(t *testing.T, floor Flags, grace time.Duration) liveServer {
 	return liveServer{live, server}
 }
 
-func (s liveServer) get(transport *http.Transport) (*http.Response, *api.Handshake, error) {
+func (s liveServer) get(transport *http.Transport) (*tls.ConnectionState, *api.Handshake, error) {
 	response, err := (&http.Client{Transport: transport}).Get(s.URL)
 	if err != nil {
 		return nil, nil, err
@@ -57,7 +57,7 @@ func (s liveServer) get(transport *http.Transport) (*http.Response, *api.Handsha
 		return nil, nil, err
 	}
 	offer := &api.Handshake{}
-	return response, offer, proto.Unmarshal(body, offer)
+	return response.TLS, offer, proto.Unmarshal(body, offer)
 }
 
 func (s liveServer) call(caller *tls.Config) (*api.Handshake, error) {
@@ -179,9 +179,9 @@ func TestWeakerConnectionsEndWithTheirNextReply(t *testing.T) {
 		}
 		weak, strong := transport(tls.VersionTLS12), transport(tls.VersionTLS13)
 		for _, transport := range []*http.Transport{weak, strong} {
-			response, _, err := server.get(transport)
+			state, _, err := server.get(transport)
 			require.NoError(t, err)
-			require.Equal(t, protocol, response.Proto)
+			require.Equal(t, protocol == "HTTP/2.0", state.NegotiatedProtocol == "h2")
 		}
 		require.NoError(t, server.Set(section(t, "minVersion: VersionTLS13")))
 		assert.EqualValues(t, 1, server.retiring.Load(), "only the weaker connection must end")
@@ -194,9 +194,9 @@ func TestWeakerConnectionsEndWithTheirNextReply(t *testing.T) {
 		}, patience, 10*time.Millisecond)
 
 		strong.CloseIdleConnections()
-		response, _, err := server.get(strong)
+		state, _, err := server.get(strong)
 		require.NoError(t, err)
-		assert.False(t, response.TLS.DidResume, "a session could outlive its settings")
+		assert.False(t, state.DidResume, "a session could outlive its settings")
 	}
 }
 
@@ -206,7 +206,7 @@ func TestWeakerConnectionIsCutAfterTheGrace(t *testing.T) {
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = conn.Close() })
 		require.NoError(t, conn.SetDeadline(time.Now().Add(patience)))
-		require.False(t, ask(t, conn).Close)
+		require.False(t, closesAfterReply(t, conn))
 		return conn
 	}
 	strict := section(t, "clientAuth: {mode: Require, caBundle: %q}", certs.NewCA(t).PEM)
@@ -221,15 +221,15 @@ func TestWeakerConnectionIsCutAfterTheGrace(t *testing.T) {
 	conn = open(server)
 	require.NoError(t, server.Set(strict))
 	require.NoError(t, server.Set(nil))
-	assert.False(t, ask(t, conn).Close, "relaxing again must spare it")
+	assert.False(t, closesAfterReply(t, conn), "relaxing again must spare it")
 	assert.Zero(t, server.retiring.Load())
 }
 
-func ask(t *testing.T, conn *tls.Conn) *http.Response {
+func closesAfterReply(t *testing.T, conn *tls.Conn) bool {
 	_, err := io.Copy(conn, strings.NewReader("HEAD / HTTP/1.1\r\nHost: webhook\r\n\r\n"))
 	require.NoError(t, err)
 	response, err := http.ReadResponse(bufio.NewReader(conn), &http.Request{Method: http.MethodHead})
 	require.NoError(t, err)
 	require.NoError(t, response.Body.Close())
-	return response
+	return response.Close
 }

@@ -123,13 +123,20 @@ func (g *Gate) try(ctx context.Context, candidate *api.EffectiveTLS, probes int)
 			if failed++; failed > passed || g.refusalAlert(err) != "" {
 				return block{}, err
 			}
-		} else if refusal := profile.Judge(offer); refusal != nil {
-			return block{"the API server " + refusal.Reason, remedies[refusal.Field]}, nil
+		} else if blocked := blockFor(profile.Judge(offer)); blocked.reason != "" {
+			return blocked, nil
 		} else {
 			passed++
 		}
 	}
 	return block{}, nil
+}
+
+func blockFor(refusal *tlspolicy.Refusal) block {
+	if refusal == nil {
+		return block{}
+	}
+	return block{"the API server " + refusal.Reason, remedies[refusal.Field]}
 }
 
 func (g *Gate) probe(ctx context.Context) (*api.Handshake, error) {
