@@ -33,6 +33,7 @@ func newTLSMember(t *testing.T, flags func(*devfleet.Member) []string) tlsMember
 	member := f.Members[0]
 	member.Agent = member.NewAgent(append(flags(member), "--tls-check-interval=300ms", "--drain-delay=0")...)
 	require.NoError(t, member.StartAgent(t.Context()))
+	awaitState(t, member, api.State_STATE_ENFORCED)
 	return tlsMember{f, member}
 }
 
