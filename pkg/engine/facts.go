@@ -123,49 +123,67 @@ func describeFacts(request *Request, facts []expression.Fact, message string) st
 	if len(facts) == 0 {
 		return ""
 	}
-	paths := make([]string, len(facts))
-	(&locator{
-		wanted: func(v *document.Value) bool {
-			return slices.ContainsFunc(facts, func(fact expression.Fact) bool { return fact.Value == v })
-		},
-		found: func(v *document.Value, path string) {
-			for i := range facts {
-				if facts[i].Value == v {
-					paths[i] = "." + path
-				}
+	type place struct {
+		path            string
+		located, inList bool
+	}
+	places, anyInList := make([]place, len(facts)), false
+	l := &locator{trail: make([]position, 0, 16)}
+	l.wanted = func(v *document.Value) bool {
+		for i := range facts {
+			if facts[i].Value == v {
+				return true
 			}
-		},
-		trail: make([]position, 0, 16),
-	}).walk(object)
+		}
+		return false
+	}
+	l.found = func(v *document.Value, path string) {
+		inList := slices.ContainsFunc(l.trail, func(at position) bool { return at.index >= 0 })
+		for i := range facts {
+			if facts[i].Value == v {
+				places[i], anyInList = place{path, true, inList}, anyInList || inList
+			}
+		}
+	}
+	l.walk(object)
 
 	// What is inside a list names the container, and so says more than what led there.
-	inList := slices.ContainsFunc(paths, func(path string) bool { return strings.Contains(path, "].") })
 	var shown []string
 	for i, fact := range facts {
-		path, located := strings.CutPrefix(paths[i], ".")
-		if located && (!inList || strings.Contains(path, "].")) && !mentions(message, fact, path) && len(shown) < maxShownFacts {
-			shown = append(shown, describeFact(fact, path, request.Resource.Resource == "secrets"))
+		if at := places[i]; at.located && at.inList == anyInList && !mentions(message, fact, at.path) && len(shown) < maxShownFacts {
+			shown = append(shown, describeFact(fact, at.path, request.Resource.Resource == "secrets"))
 		}
 	}
 	return strings.Join(shown, "; ")
 }
 
-// tellingFacts leaves out repeats, the object's kind, and the mere presence of fields where more is known.
-func tellingFacts(object *document.Value, facts []expression.Fact) []expression.Fact {
-	kind, version := object.Get("kind"), object.Get("apiVersion")
-	var telling []expression.Fact
-	for _, presence := range []bool{false, true} {
-		for _, fact := range facts {
-			if fact.Value != nil && fact.Value != kind && fact.Value != version && len(telling) < maxWeighedFacts &&
-				(fact.Observation == expression.Present) == presence && !slices.Contains(telling, fact) {
-				telling = append(telling, fact)
-			}
+// tellingFacts returns the facts of the best rank, without repeats.
+func tellingFacts(object *document.Value, facts []expression.Fact) (telling []expression.Fact) {
+	kind, version, best := object.Get("kind"), object.Get("apiVersion"), 0
+	for _, fact := range facts {
+		if fact.Value == nil || fact.Value == kind || fact.Value == version {
+			continue
 		}
-		if len(telling) > 0 {
-			break
+		if rank := rankOf(fact); rank > best {
+			best, telling = rank, append(telling[:0], fact)
+		} else if rank == best && len(telling) < maxWeighedFacts && !slices.Contains(telling, fact) {
+			telling = append(telling, fact)
 		}
 	}
 	return telling
+}
+
+// rankOf puts values and absences before mere presence, and names, which paths show anyway, between.
+func rankOf(fact expression.Fact) int {
+	switch {
+	case fact.Observation == expression.Present && fact.Value.Key() == "":
+		return 1
+	case fact.Observation == expression.Is && fact.Value.Key() == "name":
+		return 2
+	case fact.Observation == expression.Present:
+		return 3
+	}
+	return 4
 }
 
 // mentions reports whether a message names the field or its value, and the list item that it is in.

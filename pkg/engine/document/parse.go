@@ -16,42 +16,33 @@ const (
 	// MaxValues bounds the memory of an index, which a dense text could otherwise drive to 32 times its own size.
 	MaxValues = 1000000
 
-	// keptValues is the room that a Parser keeps between documents.
-	keptValues = 4096
+	commonEscapes = `"\nrt`
+
+	// keptBytes is the largest document whose index a Parser keeps for the next.
+	keptBytes = 64 << 10
 )
 
 // Parser reuses its memory from one document to the next. The zero value is ready.
 type Parser struct {
 	text string
-	// open holds the values of the containers that are still being read; arena those of the finished ones.
-	open, arena []Value
-	values      int
-	err         error
+	// levels holds the values by depth, so that a container's own lie side by side as they are read.
+	levels    [][]Value
+	values    int
+	unescaped strings.Builder
+	err       error
 }
 
 // Parse indexes a text for good.
-func Parse(text string) (*Value, error) {
-	parser := Parser{arena: make([]Value, 0, 1)}
-	return parser.parse(text)
-}
+func Parse(text string) (*Value, error) { return new(Parser).Parse(text) }
 
 // Parse indexes a text. The result is valid until the next call of Parse or Reset.
 func (p *Parser) Parse(text string) (*Value, error) {
-	if want := min(max(len(text)/8, p.values), keptValues); cap(p.arena) < want {
-		p.arena = make([]Value, 0, min(2*want, keptValues))
+	for depth := range p.levels {
+		p.levels[depth] = p.levels[depth][:0]
 	}
-	return p.parse(text)
-}
-
-// Reset lets go of a large document.
-func (p *Parser) Reset() {
-	if len(p.text) > 16*keptValues {
-		*p = Parser{}
-	}
-}
-
-func (p *Parser) parse(text string) (*Value, error) {
-	p.text, p.open, p.arena, p.values, p.err = text, p.open[:0], p.arena[:0], 0, nil
+	p.text, p.values, p.err = text, 0, nil
+	p.unescaped.Reset()
+	p.enter(0)
 	end := p.value("", 0, 0)
 	if end >= 0 {
 		if end = skipSpace(text, end); end < len(text) {
@@ -61,7 +52,22 @@ func (p *Parser) parse(text string) (*Value, error) {
 	if p.err != nil {
 		return nil, p.err
 	}
-	return &p.close(0)[0], nil
+	return &p.levels[0][0], nil
+}
+
+// Reset lets go of a large document.
+func (p *Parser) Reset() {
+	if p.unescaped.Reset(); len(p.text) > keptBytes {
+		*p = Parser{}
+	}
+}
+
+// enter returns the position of the next value at a depth.
+func (p *Parser) enter(depth int) int {
+	if depth == len(p.levels) {
+		p.levels = append(p.levels, nil)
+	}
+	return len(p.levels[depth])
 }
 
 // fail records an error, and returns the negative position by which every method reports one.
@@ -73,7 +79,7 @@ func (p *Parser) fail(at int, problem string) int {
 	return -1
 }
 
-// value appends the value at or after position i to p.open, and returns the position after it.
+// value appends the value at or after position i to its level, and returns the position after it.
 func (p *Parser) value(key string, i, depth int) int {
 	s := p.text
 	if i = skipSpace(s, i); i >= len(s) {
@@ -114,11 +120,13 @@ func (p *Parser) value(key string, i, depth int) int {
 	if kind != String {
 		text = s[i:end]
 	}
-	if len(p.open) == cap(p.open) {
-		p.open = slices.Grow(p.open, max(len(p.open), 16))
+	level := &p.levels[depth]
+	n := len(*level)
+	if n == cap(*level) {
+		*level = slices.Grow(*level, max(n, 1))
 	}
-	p.open = p.open[:len(p.open)+1]
-	v := &p.open[len(p.open)-1]
+	*level = (*level)[:n+1]
+	v := &(*level)[n]
 	v.key, v.text, v.children, v.kind = key, text, children, kind
 	return end
 }
@@ -127,7 +135,7 @@ func (p *Parser) array(i, depth int) ([]Value, int) {
 	if depth > MaxDepth {
 		return nil, p.fail(i, "nested too deeply")
 	}
-	s, first := p.text, len(p.open)
+	s, first := p.text, p.enter(depth)
 	if i = skipSpace(s, i+1); at(s, i) == ']' {
 		return nil, i + 1
 	}
@@ -138,7 +146,7 @@ func (p *Parser) array(i, depth int) ([]Value, int) {
 		switch i = skipSpace(s, i); at(s, i) {
 		case ',':
 		case ']':
-			return p.close(first), i + 1
+			return slices.Clip(p.levels[depth][first:]), i + 1
 		default:
 			return nil, p.fail(i, "expected , or ]")
 		}
@@ -149,7 +157,7 @@ func (p *Parser) object(i, depth int) ([]Value, int) {
 	if depth > MaxDepth {
 		return nil, p.fail(i, "nested too deeply")
 	}
-	s, first := p.text, len(p.open)
+	s, first := p.text, p.enter(depth)
 	if i = skipSpace(s, i+1); at(s, i) == '}' {
 		return nil, i + 1
 	}
@@ -170,22 +178,11 @@ func (p *Parser) object(i, depth int) ([]Value, int) {
 		switch i = skipSpace(s, i); at(s, i) {
 		case ',':
 		case '}':
-			return distinct(p.close(first)), i + 1
+			return distinct(slices.Clip(p.levels[depth][first:])), i + 1
 		default:
 			return nil, p.fail(i, "expected , or }")
 		}
 	}
-}
-
-// close moves a finished container's values to where they stay.
-func (p *Parser) close(first int) []Value {
-	values, used := p.open[first:], len(p.arena)
-	p.open = p.open[:first]
-	if len(values) > cap(p.arena)-used {
-		return slices.Clone(values)
-	}
-	p.arena = append(p.arena, values...)
-	return p.arena[used:len(p.arena):len(p.arena)]
 }
 
 // distinct keeps the last of the members with one key.
@@ -199,13 +196,15 @@ func distinct(members []Value) []Value {
 }
 
 func repeatsKey(members []Value) bool {
-	// Kubernetes writes most keys in order or of different lengths, so few comparisons read the text.
-	for i := 1; i < len(members); i++ {
-		for j := range i {
-			if members[i].key == members[j].key {
-				return true
-			}
+	// A bit for each length and last byte spares most comparisons.
+	var seen uint64
+	for i := range members {
+		key := members[i].key
+		bit := uint64(1) << ((uint(len(key))*5 + uint(at(key, len(key)-1))) % 64)
+		if seen&bit != 0 && slices.ContainsFunc(members[:i], func(earlier Value) bool { return earlier.key == key }) {
+			return true
 		}
+		seen |= bit
 	}
 	return false
 }
@@ -239,7 +238,7 @@ func (p *Parser) unusualString(i, end int) (string, int) {
 			return "", p.fail(end, "control character in a string")
 		case c == '\\':
 			end++
-			escaped, common = true, common && strings.IndexByte(`"\nrt`, at(s, end)) >= 0
+			escaped, common = true, common && strings.IndexByte(commonEscapes, at(s, end)) >= 0
 		}
 	}
 	end++
@@ -247,15 +246,31 @@ func (p *Parser) unusualString(i, end int) (string, int) {
 		if !escaped {
 			return s[i+1 : end-1], end
 		}
-		// These escapes mean the same in Go, whose decoder is several times faster.
-		text, _ := strconv.Unquote(s[i:end])
-		return text, end
+		return p.unescape(s[i+1 : end-1]), end
 	}
 	var text string
 	if err := json.Unmarshal([]byte(s[i:end]), &text); err != nil {
 		return "", p.fail(i, err.Error())
 	}
 	return text, end
+}
+
+// unescape decodes the common escapes, of which the keys of managedFields are full, into one shared buffer.
+func (p *Parser) unescape(text string) string {
+	if p.unescaped.Cap()-p.unescaped.Len() < len(text) {
+		p.unescaped.Reset()
+		p.unescaped.Grow(max(len(text), 512))
+	}
+	start := p.unescaped.Len()
+	for {
+		plain, rest, escaped := strings.Cut(text, `\`)
+		p.unescaped.WriteString(plain)
+		if !escaped {
+			return p.unescaped.String()[start:]
+		}
+		p.unescaped.WriteByte("\"\\\n\r\t"[strings.IndexByte(commonEscapes, rest[0])])
+		text = rest[1:]
+	}
 }
 
 func (p *Parser) word(i int, word string) int {
@@ -271,7 +286,7 @@ func (p *Parser) number(i int) int {
 		end++
 	}
 	digits := end - i
-	for strings.IndexByte("0123456789+-.eE", at(s, end)) >= 0 {
+	for at(s, end) != ',' && strings.IndexByte("0123456789+-.eE", at(s, end)) >= 0 {
 		end++
 	}
 	if digits == end-i && (digits == 1 || digits > 1 && digits < 19 && s[i] != '0') {
