@@ -873,7 +873,6 @@ func (x *RunningRecord) GetAssignments() []*Assignment {
 // A live hub process. The record goes with its lease.
 type ReplicaRecord struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Started       *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=started,proto3" json:"started,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -906,13 +905,6 @@ func (x *ReplicaRecord) ProtoReflect() protoreflect.Message {
 // Deprecated: Use ReplicaRecord.ProtoReflect.Descriptor instead.
 func (*ReplicaRecord) Descriptor() ([]byte, []int) {
 	return file_hookfleet_v1_store_proto_rawDescGZIP(), []int{11}
-}
-
-func (x *ReplicaRecord) GetStarted() *timestamppb.Timestamp {
-	if x != nil {
-		return x.Started
-	}
-	return nil
 }
 
 // A candidate's admission results in one stage, summed over all replicas.
@@ -1130,9 +1122,8 @@ const file_hookfleet_v1_store_proto_rawDesc = "" +
 	"\tovertaken\x18\n" +
 	" \x01(\bR\tovertaken\"K\n" +
 	"\rRunningRecord\x12:\n" +
-	"\vassignments\x18\x01 \x03(\v2\x18.hookfleet.v1.AssignmentR\vassignments\"E\n" +
-	"\rReplicaRecord\x124\n" +
-	"\astarted\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\astarted\"\xdb\x01\n" +
+	"\vassignments\x18\x01 \x03(\v2\x18.hookfleet.v1.AssignmentR\vassignments\"\x0f\n" +
+	"\rReplicaRecord\"\xdb\x01\n" +
 	"\vTallyRecord\x124\n" +
 	"\astarted\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\astarted\x12?\n" +
 	"\rstage_started\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\fstageStarted\x124\n" +
@@ -1197,16 +1188,15 @@ var file_hookfleet_v1_store_proto_depIdxs = []int32{
 	15, // 13: hookfleet.v1.SessionRecord.connection_changed:type_name -> google.protobuf.Timestamp
 	18, // 14: hookfleet.v1.SessionRecord.report:type_name -> hookfleet.v1.ClusterReport
 	19, // 15: hookfleet.v1.RunningRecord.assignments:type_name -> hookfleet.v1.Assignment
-	15, // 16: hookfleet.v1.ReplicaRecord.started:type_name -> google.protobuf.Timestamp
-	15, // 17: hookfleet.v1.TallyRecord.started:type_name -> google.protobuf.Timestamp
-	15, // 18: hookfleet.v1.TallyRecord.stage_started:type_name -> google.protobuf.Timestamp
-	20, // 19: hookfleet.v1.TallyRecord.counts:type_name -> hookfleet.v1.RevisionCounts
-	19, // 20: hookfleet.v1.JobRecord.candidate:type_name -> hookfleet.v1.Assignment
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	15, // 16: hookfleet.v1.TallyRecord.started:type_name -> google.protobuf.Timestamp
+	15, // 17: hookfleet.v1.TallyRecord.stage_started:type_name -> google.protobuf.Timestamp
+	20, // 18: hookfleet.v1.TallyRecord.counts:type_name -> hookfleet.v1.RevisionCounts
+	19, // 19: hookfleet.v1.JobRecord.candidate:type_name -> hookfleet.v1.Assignment
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_hookfleet_v1_store_proto_init() }

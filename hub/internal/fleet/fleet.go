@@ -62,13 +62,14 @@ func (t Timing) withDefaults() Timing {
 
 // Fleet is one replica's view of the fleet.
 type Fleet struct {
-	store    *store.Store
-	follower *store.Follower
-	findings Findings
-	timing   Timing
-	log      *slog.Logger
-	metrics  *metrics
-	sets     *setPool
+	store     *store.Store
+	follower  *store.Follower
+	findings  Findings
+	timing    Timing
+	log       *slog.Logger
+	metrics   *metrics
+	sets      *setPool
+	encodings runningSets
 	// process is random, and begins the name of each replica record that this process makes.
 	process string
 
@@ -123,7 +124,7 @@ func Start(ctx context.Context, options Options) (*Fleet, error) {
 	}
 	f.every(ctx, f.timing.Lease/5, f.checkIn)
 	f.every(ctx, f.timing.Tick, func(context.Context) { f.tend(time.Now()) })
-	f.every(ctx, f.timing.Tick, f.logged("save the clusters' status", f.saveSessions))
+	f.every(ctx, f.timing.Tick, f.logged("save the clusters' status", f.sessionSaver()))
 	f.every(ctx, f.timing.Tick, f.logged("advance rollouts", f.driveRollouts))
 	f.every(ctx, f.timing.Sweep, f.logged("remove unused records", f.sweep))
 	return f, nil

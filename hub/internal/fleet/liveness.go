@@ -8,7 +8,6 @@ import (
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"hookfleet.dev/hookfleet/hub/internal/store"
 	"hookfleet.dev/hookfleet/pkg/api"
@@ -43,6 +42,13 @@ func (f *Fleet) checkIn(ctx context.Context) {
 		err = f.store.Renew(bounded, before.lease)
 	} else if err == nil {
 		err = f.register(ctx)
+	}
+	if err == nil && before.full != "" && before.replica != "" {
+		// Only a write shows that there is room again.
+		tx := f.store.Begin(bounded)
+		replicaTable.PutLeased(tx, before.replica, &api.ReplicaRecord{}, before.lease)
+		_, writeErr := tx.Commit()
+		f.noteWrite(writeErr)
 	}
 	if ctx.Err() != nil {
 		return
@@ -96,7 +102,7 @@ func (f *Fleet) register(ctx context.Context) error {
 		replicaTable.DeleteRange(tx, "", name)
 		replicaTable.DeleteRange(tx, name+"\x00", "\xff")
 	}
-	replicaTable.PutLeased(tx, name, &api.ReplicaRecord{Started: timestamppb.Now()}, lease)
+	replicaTable.PutLeased(tx, name, &api.ReplicaRecord{}, lease)
 	revision, err := tx.Commit()
 	if err != nil {
 		return err

@@ -151,7 +151,7 @@ func (f *Fleet) SetBreakGlass(ctx context.Context, user string, request *api.Set
 		return nil, err
 	}
 	s, response := f.snapshot(), &api.SetBreakGlassResponse{}
-	for _, c := range s.selectedBy(&revision{selector: selector}) {
+	for c := range s.selectedBy(&revision{selector: selector}) {
 		response.Clusters = append(response.Clusters, c.Name)
 		if !c.Connected || c.held || s.ledger.GetSuspended() {
 			response.Unreached = append(response.Unreached, c.Name)

@@ -144,7 +144,7 @@ func (f *Fleet) Plan(ctx context.Context, request *api.PlanRequest, send func(*a
 		return send(&api.PlanResponse{Kind: &api.PlanResponse_Cluster{Cluster: plan}})
 	}
 	awaited := map[string]bool{}
-	for _, c := range d.base.selectedBy(candidate) {
+	for c := range d.base.selectedBy(candidate) {
 		if c.Connected {
 			awaited[c.Name] = true
 		} else if err := sendCluster(&api.ClusterPlan{Cluster: c.Name, Unanswered: "offline"}); err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"runtime"
 	"slices"
 
@@ -116,7 +117,10 @@ func (r *revision) sameAs(other *revision) bool {
 func (f *Fleet) setPolicy(d *draft, proposal *revision, base *string, user string, request *api.SetPoliciesRequest) (*api.PolicyOutcome, error) {
 	name := proposal.meta.GetPolicy()
 	p := cmp.Or(d.catalog.policy(name), &policyState{})
-	outcome := &api.PolicyOutcome{Policy: name, Clusters: uint32(len(d.base.selectedBy(proposal)))}
+	outcome := &api.PolicyOutcome{Policy: name}
+	for range d.base.selectedBy(proposal) {
+		outcome.Clusters++
+	}
 	switch {
 	case proposal.sameAs(p.current()):
 		outcome.Revision, outcome.Unchanged = p.current().meta, true
@@ -196,21 +200,21 @@ func (d *draft) introduce(p *policyState, r *revision) {
 // begin starts a rollout of the revision.
 func (d *draft) begin(p *policyState, r *revision) {
 	var clusters []labels.Set
-	for _, c := range d.base.selectedBy(r) {
+	for c := range d.base.selectedBy(r) {
 		clusters = append(clusters, c.SelectorLabels)
 	}
 	p.candidate, p.record.Rollout = r, r.plan.Begin(clusters, d.now)
 }
 
 // selectedBy leaves revoked clusters out.
-func (s *snapshot) selectedBy(r *revision) []*Cluster {
-	var selected []*Cluster
-	for _, c := range s.clusters {
-		if r.selects(c.SelectorLabels) && !c.record.GetRevoked() {
-			selected = append(selected, c)
+func (s *snapshot) selectedBy(r *revision) iter.Seq[*Cluster] {
+	return func(yield func(*Cluster) bool) {
+		for _, c := range s.clusters {
+			if c.State != api.State_STATE_REVOKED && r.selects(c.SelectorLabels) && !yield(c) {
+				return
+			}
 		}
 	}
-	return selected
 }
 
 func (d *draft) prune(kept []*revision) (pruned []string) {

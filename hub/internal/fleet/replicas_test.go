@@ -1,7 +1,6 @@
 package fleet
 
 import (
-	"crypto/rand"
 	"fmt"
 	"testing"
 	"time"
@@ -92,21 +91,27 @@ func TestAReplicaCutOffFromTheStoreSaysSoAndSendsItsAgentsAway(t *testing.T) {
 	assert.Equal(t, []string{"baseline@1", "baseline@2", "baseline@3"}, east.history())
 }
 
-func TestAFullStoreRefusesChangesAndKeepsTheStreams(t *testing.T) {
+func TestAFullStoreRefusesChangesUntilThereIsRoom(t *testing.T) {
 	t.Parallel()
-	h := startHub(t, store.Config{QuotaBytes: 2 << 20, MaintenanceInterval: time.Hour}, Timing{})
+	h := startHub(t, store.Config{QuotaBytes: 2 << 20, MaintenanceInterval: 100 * time.Millisecond}, Timing{})
 	h.set("baseline", guarding("one"))
 	east := h.join("east", "env=prod")
-	var err error
-	for i := 0; i < 10_000 && err == nil; i++ {
-		filler := make([]byte, 100<<10)
-		rand.Read(filler)
+	// Live records cannot be compacted away, so in the end every write fails.
+	eventually(t, func(c *assert.CollectT) {
 		tx := h.store.Begin(t.Context())
-		bodyTable.Put(tx, "filler", &api.RevisionBody{Body: filler})
-		_, err = tx.Commit()
-	}
-	require.ErrorIs(t, h.trySet(fleetPolicy(t, "baseline", guarding("two"))), store.ErrFull)
-	assert.Contains(t, h.Stale(), "full")
+		bodyTable.Put(tx, "filler/"+newID(), &api.RevisionBody{Body: make([]byte, 200<<10)})
+		_, _ = tx.Commit()
+		assert.ErrorIs(c, h.label("east", "try="+newID()), store.ErrFull)
+		assert.Contains(c, h.Stale(), "full")
+	})
 	assert.Equal(t, api.State_STATE_ENFORCED, h.Cluster("east").State)
 	assert.Equal(t, []string{"baseline@1"}, east.history())
+
+	eventually(t, func(c *assert.CollectT) {
+		tx := h.store.Begin(t.Context())
+		bodyTable.DeleteRange(tx, "filler/", "filler0")
+		_, err := tx.Commit()
+		assert.NoError(c, err)
+		assert.Empty(c, h.Stale())
+	})
 }

@@ -44,11 +44,9 @@ func fitting[T any](c *cutter, list []T, limit int, size func(T) int) []T {
 func encodedSize[T proto.Message](m T) int { return proto.Size(m) + 4 }
 
 // boundReport copies the known fields of a report within the limits, and splits its running set off.
-func (f *Fleet) boundReport(given *api.ClusterReport) (*api.ClusterReport, *assignmentSet) {
-	var c cutter
-	running := fitting(&c, given.GetRunning(), runningLimit, func(a *api.Assignment) int {
-		return len(a.GetPolicy()) + len(a.GetRevisionId()) + 5*len(a.GetSkippedExceptions()) + 16
-	})
+func (f *Fleet) boundReport(in *inbound, given *api.ClusterReport) (*api.ClusterReport, *assignmentSet) {
+	running, cut := f.runningOf(in, given)
+	c := cutter{cut}
 	report := &api.ClusterReport{
 		Digest: c.text(given.GetDigest(), nameLimit), Phase: given.GetPhase(),
 		PodsServing: given.GetPodsServing(), PodsTotal: given.GetPodsTotal(), EnforcedSince: plainTime(given.GetEnforcedSince()),
@@ -66,7 +64,7 @@ func (f *Fleet) boundReport(given *api.ClusterReport) (*api.ClusterReport, *assi
 		}
 	}
 	report.Truncated = c.cut || given.GetTruncated()
-	return report, f.sets.intern(assignmentsOf(running))
+	return report, running
 }
 
 func (c *cutter) rejections(given []*api.Rejection) []*api.Rejection {
@@ -104,8 +102,8 @@ func plainTime(t *timestamppb.Timestamp) *timestamppb.Timestamp {
 	return &timestamppb.Timestamp{Seconds: t.GetSeconds(), Nanos: t.GetNanos()}
 }
 
-func (f *Fleet) takeReport(s *stream, given *api.ClusterReport) {
-	report, running := f.boundReport(given)
+func (f *Fleet) takeReport(s *stream, in *inbound) {
+	report, running := f.boundReport(in, in.request.GetReport())
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	m := s.member

@@ -126,6 +126,28 @@ func TestARestoredHubPushesNothingUntilResumed(t *testing.T) {
 	west.awaits("baseline@2")
 }
 
+func TestAStoreThatGoesBackUnderARunningHubTakesNoProtectionAway(t *testing.T) {
+	h := newHub(t)
+	h.set("baseline", guarding("one"))
+	east := h.join("east", "env=prod")
+	ledger, err := ledgerTable.Get(t.Context(), h.store, only)
+	require.NoError(t, err)
+	catalog, err := catalogTable.Get(t.Context(), h.store, only)
+	require.NoError(t, err)
+	h.set("newer", guarding("one"))
+	east.awaits("baseline@1 newer@1")
+
+	tx := h.store.Begin(t.Context())
+	ledgerTable.Put(tx, only, ledger)
+	catalogTable.Put(tx, only, catalog)
+	_, err = tx.Commit()
+	require.NoError(t, err)
+	require.ErrorContains(t, awaitEnd(t, east.ended), "gone back")
+	east.connect(h.address)
+	h.await("east", api.State_STATE_HELD)
+	east.awaits("baseline@1 newer@1")
+}
+
 func TestALedgerKnowsOnlyItsOwnHistory(t *testing.T) {
 	shared, term := advanced(nil, "")
 	original, _ := advanced(shared, term)

@@ -31,7 +31,7 @@ func (s *snapshot) observe(p *policyState) *observation {
 	}
 	plan := p.candidate.plan
 	o := &observation{waves: make([]rollout.Progress, plan.Waves()), cutOff: make([]int, plan.Waves())}
-	for _, c := range s.selectedBy(p.candidate) {
+	for c := range s.selectedBy(p.candidate) {
 		o.add(c, plan.WaveOf(p.record.GetRollout(), c.SelectorLabels), p.candidate)
 	}
 	s.observed.Store(p.name(), o)

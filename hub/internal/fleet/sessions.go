@@ -87,6 +87,30 @@ type sessionWrite struct {
 	running *assignmentSet
 }
 
+const (
+	// floodReports new reports in one tick mean that a change is still spreading.
+	floodReports = 200
+	// floodTicks is the longest that writing is put off for that.
+	floodTicks = 5
+)
+
+// sessionSaver returns the work of each tick. It lets a flood of reports pass first: writing would take processor
+// time from the push, and a cluster's steps on the way to enforced then become one write.
+func (f *Fleet) sessionSaver() func(context.Context) error {
+	waiting, ticks := 0, 0
+	return func(ctx context.Context) error {
+		f.mu.Lock()
+		unsaved := len(f.unsaved)
+		f.mu.Unlock()
+		if unsaved-waiting >= floodReports && ticks < floodTicks {
+			waiting, ticks = unsaved, ticks+1
+			return nil
+		}
+		waiting, ticks = 0, 0
+		return f.saveSessions(ctx)
+	}
+}
+
 // saveSessions writes the sessions that have changed, many to a transaction.
 func (f *Fleet) saveSessions(ctx context.Context) error {
 	writes := f.takeUnsaved()

@@ -76,9 +76,10 @@ func (f *Fleet) receive(cluster string, s *stream) error {
 		err = f.open(cluster, s, request.GetHello())
 	}
 	for err == nil {
-		if request, err = s.wire.Recv(); err == nil {
+		in := &inbound{known: &f.encodings}
+		if err = s.wire.RecvMsg(in); err == nil {
 			s.heard.Store(true)
-			f.handle(cluster, s, request)
+			f.handle(cluster, s, in)
 		}
 	}
 	if errors.Is(err, io.EOF) {
@@ -88,10 +89,10 @@ func (f *Fleet) receive(cluster string, s *stream) error {
 }
 
 // handle ignores kinds of message that only a newer agent knows.
-func (f *Fleet) handle(cluster string, s *stream, request *api.SyncRequest) {
-	switch message := request.GetKind().(type) {
+func (f *Fleet) handle(cluster string, s *stream, in *inbound) {
+	switch message := in.request.GetKind().(type) {
 	case *api.SyncRequest_Report:
-		f.takeReport(s, message.Report)
+		f.takeReport(s, in)
 	case *api.SyncRequest_Activity:
 		f.count(s, message.Activity)
 		if f.findings != nil {
@@ -116,7 +117,7 @@ func (f *Fleet) open(cluster string, s *stream, hello *api.Hello) error {
 		return status.Errorf(codes.FailedPrecondition,
 			"the agent speaks protocol %d and this hub only %d; upgrade the hub first", hello.GetProtocolVersion(), ProtocolVersion)
 	}
-	report, running := f.boundReport(hello.GetReport())
+	report, running := f.boundReport(&inbound{}, hello.GetReport())
 	session := &api.SessionRecord{
 		AgentVersion: clip.Text(hello.GetAgentVersion(), nameLimit), KubernetesVersion: clip.Text(hello.GetKubernetesVersion(), nameLimit),
 		Report: report, Running: running.hash,

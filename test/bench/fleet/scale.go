@@ -11,7 +11,7 @@ import (
 
 const (
 	// settleTime follows each push before its CPU is read, so that writing the clusters' status is counted too.
-	settleTime = time.Second
+	settleTime = 2 * time.Second
 	// idleTime covers a heartbeat of every cluster.
 	idleTime = heartbeatInterval + time.Second
 )

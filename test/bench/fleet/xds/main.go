@@ -53,6 +53,7 @@ func main() {
 	creds := credentials.NewTLS(&tls.Config{
 		Certificates: []tls.Certificate{certificate}, RootCAs: pool, ClientCAs: pool,
 		ClientAuth: tls.RequireAndVerifyClientCert, MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true,
+		DynamicRecordSizingDisabled: true,
 	})
 	if *asClients {
 		log.Fatal(subscribeAll(*address, *n, creds))
