@@ -6,6 +6,8 @@ import { clusterLook, worstFirst } from "../states.js";
 
 /** Above this, names no longer fit. */
 const mostTiles = 24;
+/** Above this, round corners are too small to see and slow to draw. */
+const mostRounded = 1000;
 
 /** @param {API.ClusterGroup[]} groups */
 export function clusterMap(groups) {
@@ -19,10 +21,12 @@ export function clusterMap(groups) {
 function grid(clusters) {
   const columns = Math.max(16, Math.ceil(Math.sqrt(clusters.length * 2.6)));
   const rows = Math.ceil(clusters.length / columns);
+  const rounded = clusters.length <= mostRounded;
+  const square = rounded ? "m2 2h6v6h-6z" : "m1 1h8v8h-8z";
   /** @type {Record<string, string>} */
   const paths = {};
   clusters.forEach(({ tone }, i) => {
-    paths[tone] = `${paths[tone] ?? ""}M${(i % columns) * 10 + 2} ${Math.floor(i / columns) * 10 + 2}h6v6h-6z`;
+    paths[tone] = `${paths[tone] ?? ""}M${(i % columns) * 10} ${Math.floor(i / columns) * 10}${square}`;
   });
 
   /** @param {MouseEvent & {currentTarget: Element}} event */
@@ -42,7 +46,7 @@ function grid(clusters) {
     if (cluster) location.hash = href("clusters", cluster.name);
   }
   const hint = "One square is one cluster. Point at it for its name.";
-  return h("div.grid-map", {},
+  return h(`div.grid-map.${rounded ? "rounded" : ""}`, {},
     svg("svg", { viewBox: `0 0 ${columns * 10} ${rows * 10}`, role: "img", "aria-label": `${count(clusters.length, "cluster")} by state`, onmousemove, onclick },
       Object.entries(paths).map(([tone, d]) => svg(`path.${tone}`, { d }))),
     h("p.second", {}, hint));
