@@ -1,13 +1,14 @@
 package main
 
 import (
-	"bufio"
+	"bytes"
 	"context"
 	"crypto/x509"
 	"encoding/json"
-	"errors"
 	"fmt"
+	"io"
 	"log"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -24,19 +25,20 @@ func measurePeer(ctx context.Context, o options, r *results) (cost, error) {
 	log.Printf("pushing to %d clients of go-control-plane", o.clusters)
 	ctx, cancel := context.WithTimeout(ctx, patience+time.Duration(o.pushes)*time.Minute)
 	defer cancel()
-	server, clients, err := peerCommands(ctx, o)
+	control, err := process.FreeAddress()
 	if err != nil {
 		return cost{}, err
 	}
-	input, _ := server.StdinPipe() // These fail only when asked twice.
-	output, _ := server.StdoutPipe()
-	for _, cmd := range []*exec.Cmd{server, clients} {
-		if err := cmd.Start(); err != nil {
+	server, clients, err := peerProcesses(ctx, o, control)
+	if err != nil {
+		return cost{}, err
+	}
+	for _, p := range []*process.Process{server, clients} {
+		if err := p.Start(); err != nil {
 			return cost{}, err
 		}
-		defer func() { _, _ = cmd.Process.Kill(), cmd.Wait() }()
+		defer p.Kill()
 	}
-	lines := bufio.NewScanner(output)
 	version, sent := 0, 0
 	push := func() (time.Duration, error) {
 		version++
@@ -48,27 +50,44 @@ func measurePeer(ctx context.Context, o options, r *results) (cost, error) {
 			sent += len(body)
 		}
 		began := time.Now()
-		if err := json.NewEncoder(input).Encode(bodies); err != nil || !lines.Scan() {
-			return 0, errors.New("the peer stopped during a push")
-		}
-		return time.Since(began), nil
+		err = postBundle(ctx, control, bodies)
+		return time.Since(began), err
 	}
-	if !lines.Scan() {
-		return cost{}, errors.New("the peer stopped before all its clients had connected")
+	// The peer listens once all its clients have subscribed. The hub's clusters, too, have had a first bundle.
+	if err := server.WaitUntil(ctx, func(context.Context) error { _, err := push(); return err }); err != nil {
+		return cost{}, fmt.Errorf("%w\n%s", err, clients.LogTail())
 	}
-	if _, err := push(); err != nil { // The hub's clusters, too, have had a first bundle.
-		return cost{}, err
-	}
-	c, err := timePushes(ctx, o, server.Process.Pid, push)
+	c, err := timePushes(ctx, o, server, push)
 	if err != nil {
 		return cost{}, err
 	}
 	c.bytes = float64(sent) / float64(version)
-	peak, err := peakMiB(server.Process.Pid)
+	peak, err := server.MemoryMiB("VmHWM")
 	r.add("xds_push_seconds", c.seconds)
 	r.add("xds_push_cpu_seconds", c.cpu)
 	r.add("xds_rss_mib", peak)
 	return c, err
+}
+
+// postBundle returns once every client has acknowledged the bundle.
+func postBundle(ctx context.Context, control string, bodies map[string][]byte) error {
+	text, err := json.Marshal(bodies)
+	if err != nil {
+		return err
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+control, bytes.NewReader(text))
+	if err != nil {
+		return err
+	}
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if problem, _ := io.ReadAll(response.Body); response.StatusCode != http.StatusOK {
+		return fmt.Errorf("the peer's push failed: %s", problem)
+	}
+	return nil
 }
 
 func encodedBundle(version int) (map[string][]byte, error) {
@@ -85,7 +104,7 @@ func encodedBundle(version int) (map[string][]byte, error) {
 	return bodies, nil
 }
 
-func peerCommands(ctx context.Context, o options) (server, clients *exec.Cmd, err error) {
+func peerProcesses(ctx context.Context, o options, control string) (server, clients *process.Process, err error) {
 	binary := filepath.Join(o.dir, "xds")
 	build := exec.CommandContext(ctx, "go", "build", "-C", filepath.Join(o.root, "test", "bench", "fleet", "xds"), "-o", binary, ".")
 	if out, err := build.CombinedOutput(); err != nil {
@@ -103,16 +122,15 @@ func peerCommands(ctx context.Context, o options) (server, clients *exec.Cmd, er
 	if err != nil {
 		return nil, nil, err
 	}
-	command := func(usage x509.ExtKeyUsage, flags ...string) (*exec.Cmd, error) {
-		keys := filepath.Join(o.dir, fmt.Sprintf("peer-%d.pem", usage))
-		cmd := exec.CommandContext(ctx, binary, append(flags, "-address", address, "-n", strconv.Itoa(o.clusters), "-keys", keys)...)
-		cmd.Stderr = os.Stderr
-		return cmd, writeKeys(keys, ca, usage)
+	side := func(name string, usage x509.ExtKeyUsage, flags ...string) (*process.Process, error) {
+		keys := filepath.Join(o.dir, name+".pem")
+		flags = append(flags, "-address", address, "-n", strconv.Itoa(o.clusters), "-keys", keys)
+		return &process.Process{Name: name, Dir: o.dir, Path: binary, Args: flags}, writeKeys(keys, ca, usage)
 	}
-	if server, err = command(x509.ExtKeyUsageServerAuth); err != nil {
+	if server, err = side("peer", x509.ExtKeyUsageServerAuth, "-control", control); err != nil {
 		return nil, nil, err
 	}
-	clients, err = command(x509.ExtKeyUsageClientAuth, "-clients")
+	clients, err = side("peer-clients", x509.ExtKeyUsageClientAuth)
 	return server, clients, err
 }
 

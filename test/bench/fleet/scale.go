@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/test/process"
 )
 
 const (
@@ -74,16 +75,16 @@ func (s *simulation) measurePushes(ctx context.Context, o options, policies, sta
 	log.Printf("pushing %d policies to %d clusters", policies, len(s.clusters))
 	reached := len(s.clusters) - stalled
 	bodies, bytes := s.totals.bodies.Load(), s.totals.bodyBytes.Load()
-	c, err := timePushes(ctx, o, s.Hub.PID(), func() (time.Duration, error) { return s.push(ctx, policies, reached) })
+	c, err := timePushes(ctx, o, s.Hub, func() (time.Duration, error) { return s.push(ctx, policies, reached) })
 	c.bodies = float64(s.totals.bodies.Load()-bodies) / float64(o.pushes*reached)
 	c.bytes = float64(s.totals.bodyBytes.Load()-bytes) / float64(o.pushes*reached)
 	return c, err
 }
 
 // timePushes gives the median time, and the mean CPU, since garbage collection falls on some pushes only.
-func timePushes(ctx context.Context, o options, pid int, push func() (time.Duration, error)) (cost, error) {
+func timePushes(ctx context.Context, o options, server *process.Process, push func() (time.Duration, error)) (cost, error) {
 	rest(ctx, settleTime)
-	before, err := cpuTime(pid)
+	before, err := server.CPUTime()
 	if err != nil {
 		return cost{}, err
 	}
@@ -96,7 +97,7 @@ func timePushes(ctx context.Context, o options, pid int, push func() (time.Durat
 		seconds = append(seconds, took.Seconds())
 		rest(ctx, settleTime)
 	}
-	after, err := cpuTime(pid)
+	after, err := server.CPUTime()
 	return cost{seconds: median(seconds), cpu: (after - before).Seconds() / float64(o.pushes)}, err
 }
 
@@ -183,7 +184,7 @@ func (s *simulation) checkPage(ctx context.Context) error {
 func (s *simulation) measureIdle(ctx context.Context, _ options, r *results) error {
 	log.Print("idling")
 	rest(ctx, settleTime)
-	cpuBefore, err := cpuTime(s.Hub.PID())
+	cpuBefore, err := s.Hub.CPUTime()
 	if err != nil {
 		return err
 	}
@@ -192,7 +193,7 @@ func (s *simulation) measureIdle(ctx context.Context, _ options, r *results) err
 		return err
 	}
 	rest(ctx, idleTime)
-	cpuAfter, err := cpuTime(s.Hub.PID())
+	cpuAfter, err := s.Hub.CPUTime()
 	if err != nil {
 		return err
 	}
@@ -236,7 +237,7 @@ func (s *simulation) measureRestarts(ctx context.Context, _ options, r *results)
 		return fmt.Errorf("%d of %d clusters renewed their certificate", renewals, len(s.clusters))
 	}
 	rest(ctx, 5*settleTime) // The hub notes the renewals afterwards.
-	lastPeak, err := peakMiB(s.Hub.PID())
+	lastPeak, err := s.Hub.MemoryMiB("VmHWM")
 	r.add("renewal_storm_rss_mib", lastPeak)
 	r.add("hub_rss_mib", max(peak, secondPeak, lastPeak))
 	return err
@@ -244,7 +245,7 @@ func (s *simulation) measureRestarts(ctx context.Context, _ options, r *results)
 
 // restart returns the peak memory of the process that it killed, and when it did so.
 func (s *simulation) restart() (peak float64, killed time.Time, err error) {
-	if peak, err = peakMiB(s.Hub.PID()); err != nil {
+	if peak, err = s.Hub.MemoryMiB("VmHWM"); err != nil {
 		return 0, killed, err
 	}
 	killed = time.Now()

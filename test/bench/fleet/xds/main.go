@@ -1,8 +1,8 @@
 // Command xds is the fleet benchmark's peer: go-control-plane's snapshot cache, and clients for it.
 // It is a module of its own so that Hookfleet does not depend on Envoy's API.
 //
-// As a server it prints "done" once every client has subscribed, and again for each line of input, once every
-// client has acknowledged the bundle that the line holds as JSON.
+// With -control it is the server. Once every client has subscribed it takes bundles there, as JSON by POST, and
+// answers each when every client has acknowledged it. Without -control it is the clients.
 package main
 
 import (
@@ -16,6 +16,7 @@ import (
 	"io"
 	"log"
 	"net"
+	"net/http"
 	"os"
 	"strconv"
 
@@ -34,7 +35,7 @@ import (
 const window = 1 << 20
 
 func main() {
-	asClients := flag.Bool("clients", false, "be the clients rather than the server")
+	control := flag.String("control", "", "the loopback address at which the server takes bundles")
 	address := flag.String("address", "", "the server's loopback address")
 	n := flag.Int("n", 0, "the number of clients")
 	keys := flag.String("keys", "", "PEM file with this side's certificate, its key and the CA")
@@ -55,12 +56,10 @@ func main() {
 		ClientAuth: tls.RequireAndVerifyClientCert, MinVersion: tls.VersionTLS13, SessionTicketsDisabled: true,
 		DynamicRecordSizingDisabled: true,
 	})
-	if *asClients {
+	if *control == "" {
 		log.Fatal(subscribeAll(*address, *n, creds))
 	}
-	if err := serve(*address, *n, creds); err != nil {
-		log.Fatal(err)
-	}
+	log.Fatal(serve(*address, *control, *n, creds))
 }
 
 // oneGroup gives all clients one snapshot, which is the cache's cheapest case.
@@ -68,7 +67,7 @@ type oneGroup struct{}
 
 func (oneGroup) ID(*core.Node) string { return "fleet" }
 
-func serve(address string, n int, creds credentials.TransportCredentials) error {
+func serve(address, control string, n int, creds credentials.TransportCredentials) error {
 	ctx := context.Background()
 	snapshots := cache.NewSnapshotCache(true, oneGroup{}, nil)
 	requests := make(chan string, n)
@@ -84,34 +83,45 @@ func serve(address string, n int, creds credentials.TransportCredentials) error 
 	}
 	go func() { log.Fatal(s.Serve(listener)) }()
 
-	input := json.NewDecoder(os.Stdin)
-	for push, version := 1, ""; ; push++ {
+	awaitAll := func(version string) error {
 		for range n {
 			if got := <-requests; got != version {
 				return fmt.Errorf("a client acknowledged version %q, not %q", got, version)
 			}
 		}
-		fmt.Println("done")
-
-		var bundle map[string][]byte
-		if err := input.Decode(&bundle); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		var resources []types.Resource
-		for name, body := range bundle {
-			resources = append(resources, &core.TypedExtensionConfig{Name: name, TypedConfig: &anypb.Any{Value: body}})
-		}
-		version = strconv.Itoa(push)
-		snapshot, err := cache.NewSnapshot(version, map[resource.Type][]types.Resource{resource.ExtensionConfigType: resources})
-		if err != nil {
-			return err
-		}
-		if err := snapshots.SetSnapshot(ctx, "fleet", snapshot); err != nil {
-			return err
-		}
+		return nil
 	}
+	if err := awaitAll(""); err != nil {
+		return err
+	}
+	pushes := 0
+	return http.ListenAndServe(control, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		pushes++
+		version := strconv.Itoa(pushes)
+		err := setBundle(ctx, snapshots, version, r.Body)
+		if err == nil {
+			err = awaitAll(version)
+		}
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+		}
+	}))
+}
+
+func setBundle(ctx context.Context, snapshots cache.SnapshotCache, version string, input io.Reader) error {
+	var bundle map[string][]byte
+	if err := json.NewDecoder(input).Decode(&bundle); err != nil {
+		return err
+	}
+	var resources []types.Resource
+	for name, body := range bundle {
+		resources = append(resources, &core.TypedExtensionConfig{Name: name, TypedConfig: &anypb.Any{Value: body}})
+	}
+	snapshot, err := cache.NewSnapshot(version, map[resource.Type][]types.Resource{resource.ExtensionConfigType: resources})
+	if err != nil {
+		return err
+	}
+	return snapshots.SetSnapshot(ctx, "fleet", snapshot)
 }
 
 // subscribeAll returns the first error of any client.
