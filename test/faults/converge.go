@@ -13,8 +13,8 @@ import (
 
 const convergeLimit = 30 * time.Second
 
-// converge demands that within the limit every policy takes a new revision, every replica says that every
-// cluster enforces it, and every cluster does.
+// converge demands that within the limit any rollout ends unaided, every policy takes a new revision, every replica
+// says that every cluster enforces it, and every cluster does.
 func (l *workload) converge(ctx context.Context) error {
 	healed := time.Now()
 	l.quiet.Lock()
@@ -41,8 +41,14 @@ func (l *workload) converged(ctx context.Context, written map[string]bool) error
 	current := map[string]*api.Revision{}
 	for _, name := range policies {
 		reply, fresh := read(ctx, anyHub.GetPolicy, &api.GetPolicyRequest{Name: name})
-		if candidate := reply.GetPolicy().GetCandidate(); reply.GetPolicy().GetRollout().GetState() == api.RolloutState_ROLLOUT_STATE_ROLLED_BACK {
-			l.allowRollback(candidate)
+		// Before the first write there is no policy to read.
+		if !fresh && l.running {
+			return fmt.Errorf("no current answer about %s", name)
+		}
+		if rollout := reply.GetPolicy().GetRollout(); rollout.GetState() == api.RolloutState_ROLLOUT_STATE_ROLLED_BACK {
+			l.allowRollback(reply.GetPolicy().GetCandidate())
+		} else if reply.GetPolicy().GetCandidate() != nil {
+			return fmt.Errorf("the rollout of %s is %s %s", name, rollout.GetState(), rollout.GetReason())
 		}
 		current[name] = reply.GetPolicy().GetStable()
 		if written[name] && fresh {

@@ -20,6 +20,8 @@ const roundsPerCheck = 4
 type fault struct {
 	what string
 	heal func() error
+	// slow says that healing waits for something, during which no other fault may linger.
+	slow bool
 }
 
 // campaign causes faults in rounds until the time is up. A round's faults begin before the fleet has got over the last.
@@ -79,8 +81,12 @@ func endure(ctx context.Context, faults []fault, hold time.Duration) error {
 	say("for %s: %s", hold.Round(time.Millisecond), strings.Join(names, "; "))
 	pause(ctx, hold)
 	problems := []error{ctx.Err()}
-	for _, f := range faults {
-		problems = append(problems, f.heal())
+	for _, slow := range []bool{false, true} {
+		for _, f := range faults {
+			if f.slow == slow {
+				problems = append(problems, f.heal())
+			}
+		}
 	}
 	return errors.Join(problems...)
 }
@@ -114,11 +120,11 @@ func (w *world) kinds() []func(context.Context, *rand.Rand) fault {
 		func(ctx context.Context, r random) fault {
 			m := pick(r, w.members)
 			m.Cluster.APIServer.Kill()
-			return fault{"kill the API server of " + m.Name, func() error { return m.Cluster.Restart(ctx) }}
+			return fault{what: "kill the API server of " + m.Name, heal: func() error { return m.Cluster.Restart(ctx) }, slow: true}
 		},
 		func(_ context.Context, r random) fault {
 			m := pick(r, w.members)
-			return fault{"pause the API server of " + m.Name, freeze(m.Cluster.APIServer).heal}
+			return fault{what: "pause the API server of " + m.Name, heal: freeze(m.Cluster.APIServer).heal}
 		},
 		func(_ context.Context, r random) fault {
 			h := pick(r, w.hubs)
@@ -133,7 +139,7 @@ func (w *world) kinds() []func(context.Context, *rand.Rand) fault {
 
 func kill(p *process.Process) fault {
 	p.Kill()
-	return fault{"kill " + p.Name, func() error {
+	return fault{what: "kill " + p.Name, heal: func() error {
 		if p.Running() { // Another fault of the round chose it too.
 			return nil
 		}
@@ -143,14 +149,14 @@ func kill(p *process.Process) fault {
 
 func freeze(p *process.Process) fault {
 	p.Signal(syscall.SIGSTOP)
-	return fault{"pause " + p.Name, func() error {
+	return fault{what: "pause " + p.Name, heal: func() error {
 		p.Signal(syscall.SIGCONT)
 		return nil
 	}}
 }
 
 func both(a, b fault) fault {
-	return fault{a.what + " and " + b.what, func() error { return errors.Join(a.heal(), b.heal()) }}
+	return fault{what: a.what + " and " + b.what, heal: func() error { return errors.Join(a.heal(), b.heal()) }}
 }
 
 // disturb cuts, stalls or delays all the links, or all but one.
@@ -167,7 +173,7 @@ func disturb(random *rand.Rand, name string, links []*proxy.Link) fault {
 			disturbed++
 		}
 	}
-	return fault{fmt.Sprintf("%s %d of %d links from %s", verb, disturbed, len(links), name), func() error {
+	return fault{what: fmt.Sprintf("%s %d of %d links from %s", verb, disturbed, len(links), name), heal: func() error {
 		for _, link := range links {
 			link.Heal()
 		}

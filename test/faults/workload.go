@@ -61,6 +61,7 @@ type workload struct {
 	markers atomic.Int64
 	// quiet stops the writers while the fleet converges.
 	quiet   sync.RWMutex
+	running bool
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 
@@ -93,6 +94,7 @@ func newWorkload(ctx context.Context, w *world, seed uint64) (*workload, error) 
 	}
 
 	ctx, l.cancel = context.WithCancel(ctx)
+	l.running = true
 	repeat := func(interval time.Duration, step func(context.Context, *rand.Rand)) {
 		seed++
 		random := rand.New(rand.NewPCG(seed, 1))

@@ -181,6 +181,11 @@ func TestALostAdministratorIsReplacedFromTheDisk(t *testing.T) {
 	require.False(t, written)
 	h.start(t)
 	h.hubctl(t, "status")
+
+	mistyped := t.TempDir()
+	_, err = RecoverAdmin(brief, mistyped)
+	assert.ErrorContains(t, err, "check --data-dir")
+	assert.Empty(t, contents(t, mistyped))
 }
 
 func TestBadFlagsAreRefusedBeforeAnythingIsWritten(t *testing.T) {
@@ -202,4 +207,24 @@ func TestBadFlagsAreRefusedBeforeAnythingIsWritten(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 		assert.Empty(t, contents(t, dir))
 	}
+}
+
+func TestAHubRestoredToARetiredCATakesItsClustersBackByToken(t *testing.T) {
+	t.Parallel()
+	h := startHub(t)
+	member, file := h.join(t, "member"), h.backup(t)
+	h.hubctl(t, "tls", "rotate-ca")
+	member = h.reconnect(t, member)
+	restored := h.successor(t)
+	h.Close()
+	_, err := Restore(t.Context(), restored.settings.Storage, file)
+	require.NoError(t, err)
+	require.NoError(t, requestAdmin(restored.settings.DataDir))
+	restored.start(t)
+
+	_, _, err = member.Renew(t.Context(), restored.dial(t, member))
+	assert.ErrorContains(t, err, "the server is not the hub")
+	member, err = restored.tryJoin(t, restored.token(t, &api.CreateJoinTokenRequest{Cluster: "member", Replace: true}))
+	require.NoError(t, err)
+	restored.reconnect(t, member)
 }

@@ -26,14 +26,11 @@ func AdminConfigPath(dataDir string) string { return filepath.Join(dataDir, "hub
 func adminRequestPath(dataDir string) string { return filepath.Join(dataDir, "admin-wanted") }
 
 func requestAdmin(dataDir string) error {
-	if err := os.MkdirAll(dataDir, 0o700); err != nil {
-		return err
-	}
 	return os.WriteFile(adminRequestPath(dataDir), nil, 0o600)
 }
 
 // RecoverAdmin asks the hub on dataDir for a new administrator's config, and reports whether it was written before
-// ctx ended. If not, the hub writes it when it next starts.
+// ctx ended. If not, a hub with an embedded store writes it when it next starts.
 func RecoverAdmin(ctx context.Context, dataDir string) (written bool, err error) {
 	if _, err := os.Stat(dataDir); err != nil {
 		return false, fmt.Errorf("--data-dir: %w", err)
@@ -45,11 +42,23 @@ func RecoverAdmin(ctx context.Context, dataDir string) (written bool, err error)
 		_, err := os.Stat(adminRequestPath(dataDir))
 		return errors.Is(err, fs.ErrNotExist), nil
 	})
-	return err == nil, nil
+	if err == nil {
+		return true, nil
+	}
+	if _, err := os.Stat(filepath.Join(dataDir, "store")); err != nil {
+		// Perhaps a mistyped folder, where the request must not lie in wait.
+		return false, errors.Join(fmt.Errorf("no hub is running on %s and it holds no store; check --data-dir, or start the hub first", dataDir),
+			os.Remove(adminRequestPath(dataDir)))
+	}
+	return false, nil
 }
 
 // openAuthority loads the CA. The replica that makes it also makes the first administrator.
 func (h *Hub) openAuthority(ctx context.Context) (err error) {
+	// With an external store nothing has made the folder yet.
+	if err := os.MkdirAll(h.config.DataDir, 0o700); err != nil {
+		return fmt.Errorf("--data-dir: %w", err)
+	}
 	requested := false
 	h.authority, err = enroll.OpenAuthority(ctx, h.store, enroll.AuthorityConfig{
 		Dir: h.config.caDir(), Hosts: certificateHosts(append([]string{h.Address, h.HTTPAddress}, h.config.Advertise...)),

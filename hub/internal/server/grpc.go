@@ -32,7 +32,13 @@ const drainTime = 3 * time.Second
 
 // tlsConfig asks for a client certificate and leaves judging it to enroll, which also accepts expired ones for renewal.
 func (h *Hub) tlsConfig() (*tls.Config, error) {
-	config := &tls.Config{GetCertificate: h.authority.GetCertificate, ClientAuth: tls.RequestClientCert, SessionTicketsDisabled: true}
+	config := &tls.Config{
+		GetCertificate:         h.authority.GetCertificate,
+		ClientAuth:             tls.RequestClientCert,
+		SessionTicketsDisabled: true,
+		// Go would begin each connection with 1 KB records, and a system call for each.
+		DynamicRecordSizingDisabled: true,
+	}
 	return config, h.config.TLS.Apply(config)
 }
 
