@@ -127,7 +127,7 @@ func TestHonoursHTTPSProxy(t *testing.T) {
 
 func TestAddress(t *testing.T) {
 	for text, want := range map[string]string{
-		"hub.example.com": "hub.example.com:7443", " hub:1 ": "hub:1", "::1": "[::1]:7443", "[::1]": "[::1]:7443", "[::1]:2": "[::1]:2",
+		"hub.example.com": "hub.example.com:7443", "hub:1\r\n": "hub:1", "::1": "[::1]:7443", "[::1]": "[::1]:7443", "[::1]:2": "[::1]:2",
 		"": "", ":7443": "", "hub:": "", "hub:0": "", "hub:70000": "", "https://hub:7443": "", "https://hub": "", "hub/path": "", "a,b": "",
 	} {
 		got, err := Address(text)

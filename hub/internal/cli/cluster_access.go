@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"context"
+
 	"github.com/spf13/cobra"
 
 	"hookfleet.dev/hookfleet/pkg/api"
@@ -16,17 +18,10 @@ The cluster stays listed with its labels, and keeps enforcing the policies that 
 		Example:           "  hubctl cluster revoke prod-eu-1",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeCluster(),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			access, err := a.access()
-			if err != nil {
-				return err
-			}
-			if _, err := access.RevokeCluster(cmd.Context(), &api.RevokeClusterRequest{Cluster: args[0]}); err != nil {
-				return err
-			}
-			a.say("Revoked %s. It keeps enforcing what it has; 'hubctl token create --cluster %s' lets it join again.", args[0], args[0])
-			return nil
-		},
+		RunE: a.withAccess("Revoked %s. It keeps enforcing what it has; 'hubctl token create --cluster %[1]s' lets it join again.",
+			func(ctx context.Context, access api.AccessServiceClient, name string) (any, error) {
+				return access.RevokeCluster(ctx, &api.RevokeClusterRequest{Cluster: name})
+			}),
 	}
 }
 
@@ -40,16 +35,24 @@ Its agent keeps enforcing the policies that it has until it is uninstalled.`,
 		Example:           "  hubctl cluster remove prod-eu-1",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeCluster(),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			access, err := a.access()
-			if err != nil {
-				return err
-			}
-			if _, err := access.RemoveCluster(cmd.Context(), &api.RemoveClusterRequest{Cluster: args[0]}); err != nil {
-				return err
-			}
-			a.say("Removed %s. Its agent keeps enforcing what it has until it is uninstalled.", args[0])
-			return nil
-		},
+		RunE: a.withAccess("Removed %s. Its agent keeps enforcing what it has until it is uninstalled.",
+			func(ctx context.Context, access api.AccessServiceClient, name string) (any, error) {
+				return access.RemoveCluster(ctx, &api.RemoveClusterRequest{Cluster: name})
+			}),
+	}
+}
+
+// withAccess makes one call about the command's argument, and then says done, a format that takes that argument.
+func (a *app) withAccess(done string, call func(context.Context, api.AccessServiceClient, string) (any, error)) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		access, err := a.access()
+		if err != nil {
+			return err
+		}
+		if _, err := call(cmd.Context(), access, args[0]); err != nil {
+			return err
+		}
+		a.say(done, args[0])
+		return nil
 	}
 }

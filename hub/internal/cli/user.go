@@ -189,16 +189,8 @@ func newUserRevokeCommand(a *app) *cobra.Command {
 		Short:   "Refuse a user's key or token from now on, and end their open streams",
 		Example: "  hubctl user revoke ci",
 		Args:    cobra.ExactArgs(1),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			access, err := a.access()
-			if err != nil {
-				return err
-			}
-			if _, err := access.RevokeUser(cmd.Context(), &api.RevokeUserRequest{Name: args[0]}); err != nil {
-				return err
-			}
-			a.say("Revoked %s.", args[0])
-			return nil
-		},
+		RunE: a.withAccess("Revoked %s.", func(ctx context.Context, access api.AccessServiceClient, name string) (any, error) {
+			return access.RevokeUser(ctx, &api.RevokeUserRequest{Name: name})
+		}),
 	}
 }

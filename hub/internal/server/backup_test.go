@@ -18,20 +18,20 @@ import (
 	"hookfleet.dev/hookfleet/pkg/api"
 )
 
-// setPolicy stores a small policy whose content depends on the namespace.
-func (h *testHub) setPolicy(t *testing.T, name, namespace string) {
+// setBaseline stores a small policy whose content depends on the namespace.
+func (h *testHub) setBaseline(t *testing.T, namespace string) {
 	t.Helper()
 	code, _, stderr := h.tryHubctl(t, fmt.Sprintf(`
 apiVersion: hookfleet.dev/v1
 kind: FleetPolicy
-metadata: {name: %s}
+metadata: {name: baseline}
 spec:
   clusters: {all: true}
   guardRails:
   - name: platform
     validate:
       matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}]}
-      validations: [{expression: "request.namespace != '%s'"}]`, name, namespace), "set-policy", "-f", "-")
+      validations: [{expression: "request.namespace != '%s'"}]`, namespace), "set-policy", "-f", "-")
 	require.Zero(t, code, stderr)
 }
 
@@ -56,8 +56,8 @@ func TestABackupMovesAHubToExternalEtcdAndBack(t *testing.T) {
 	member, revoked := h.join(t, "member"), h.join(t, "revoked")
 	h.hubctl(t, "cluster", "revoke", "revoked")
 	h.hubctl(t, "tls", "rotate-ca")
-	h.setPolicy(t, "baseline", "first")
-	h.setPolicy(t, "baseline", "second")
+	h.setBaseline(t, "first")
+	h.setBaseline(t, "second")
 	history := h.hubctl(t, "history", "baseline", "-o", "json")
 
 	for _, kind := range [][]func(*testHub){{externalEtcd(t)}, nil} {
@@ -150,10 +150,10 @@ func TestANewerHubsFolderIsRefusedUntouched(t *testing.T) {
 func TestASecondHubOnTheFolderIsRefusedAndHarmsNothing(t *testing.T) {
 	t.Parallel()
 	h := startHub(t)
-	h.setPolicy(t, "baseline", "first")
+	h.setBaseline(t, "first")
 	_, err := Start(t.Context(), h.settings)
 	assert.ErrorContains(t, err, "another hub is using the data folder "+h.settings.DataDir)
-	h.setPolicy(t, "baseline", "second")
+	h.setBaseline(t, "second")
 	h.restartAt(t, 0)
 	assert.Len(t, h.fleet.Revisions("baseline"), 2)
 }

@@ -80,8 +80,8 @@ func writeSample(t *testing.T, dir string) {
 	require.NoError(t, err)
 	h.newUser(t, "ci", "policy-writer")
 	h.hubctl(t, "tls", "rotate-ca")
-	h.setPolicy(t, "baseline", "first")
-	h.setPolicy(t, "baseline", "second")
+	h.setBaseline(t, "first")
+	h.setBaseline(t, "second")
 
 	require.NoError(t, os.MkdirAll(dir, 0o755))
 	h.hubctl(t, "backup", filepath.Join(dir, "fleet.backup"))

@@ -59,7 +59,7 @@ func (h *testHub) start(t testing.TB) {
 	var err error
 	h.Hub, err = Start(t.Context(), h.settings)
 	require.NoError(t, err)
-	t.Cleanup(h.Hub.Close)
+	t.Cleanup(h.Close)
 }
 
 // startReplicas starts hubs on one external etcd, each with its own copy of the CA folder.
