@@ -135,20 +135,17 @@ func (l *attentionList) addNoPolicy(cluster *fleet.Cluster) {
 func (l *attentionList) checkRollout(p *api.PolicyStatus) {
 	add := func(kind attentionKind, what, remedy string) {
 		l.add(kind, func() *api.Attention {
-			message := fmt.Sprintf("revision %d %s", p.GetCandidate().GetNumber(), what)
-			if reason := p.GetRollout().GetReason(); reason != "" {
-				message += ": " + reason
-			}
+			message := fmt.Sprintf("revision %d: %s", p.GetCandidate().GetNumber(), cmp.Or(p.GetRollout().GetReason(), what))
 			return &api.Attention{Policy: p.GetName(), Message: message, Remedy: fmt.Sprintf(remedy, p.GetName())}
 		})
 	}
 	switch p.GetRollout().GetState() {
 	case api.RolloutState_ROLLOUT_STATE_ROLLED_BACK:
-		add(rolledBack, "was rolled back", "see `hubctl diff %s`, then set a corrected policy")
+		add(rolledBack, "rolled back", "see `hubctl diff %s`, then set a corrected policy")
 	case api.RolloutState_ROLLOUT_STATE_PAUSED:
-		add(rolloutPaused, "is paused", "run `hubctl rollout resume %s`, or abort it")
+		add(rolloutPaused, "paused", "run `hubctl rollout resume %s`, or abort it")
 	case api.RolloutState_ROLLOUT_STATE_WAITING:
-		add(rolloutWaiting, "is waiting", "run `hubctl rollout promote %s`, or abort it")
+		add(rolloutWaiting, "waiting", "run `hubctl rollout promote %s`, or abort it")
 	}
 }
 

@@ -30,6 +30,9 @@ func (s *Service) ListClusters(ctx context.Context, request *api.ListClustersReq
 		return nil, status.Errorf(codes.InvalidArgument, "selector: %v", err)
 	}
 	s.refresh(ctx)
+	if err := s.checkPolicyFilter(request.GetPolicy()); err != nil {
+		return nil, err
+	}
 	words := parseSearch(request.GetSearch())
 	page := newPage[*api.ClusterStatus](request.GetPageSize())
 	var total uint32

@@ -34,7 +34,6 @@ func TestClusterFilters(t *testing.T) {
 		{Selector: "hookfleet.dev/cluster notin (east)"}: {"lab", "west"},
 		{Policy: "strict"}:                   {"east", "west"},
 		{Policy: "strict", States: enforced}: {"east"},
-		{Policy: "unknown"}:                  nil,
 		{States: enforced}:                   {"east", "lab"},
 		{Search: " ENV=Pr  wes"}:             {"west"},
 		{Search: ".*"}:                       nil,
@@ -44,6 +43,7 @@ func TestClusterFilters(t *testing.T) {
 		assert.EqualValues(t, len(want), list.GetTotal())
 	}
 	refused(r, r.client.ListClusters, &api.ListClustersRequest{Selector: "env in"}, codes.InvalidArgument, "selector: ")
+	refused(r, r.client.ListClusters, &api.ListClustersRequest{Policy: "strct"}, codes.NotFound, `no policy named "strct"`)
 	refused(r, r.client.GetCluster, &api.GetClusterRequest{Name: "north"}, codes.NotFound, `no cluster named "north"`)
 
 	brief := call(r, r.client.ListClusters, &api.ListClustersRequest{Policy: "strict", Brief: true}).GetClusters()[0]

@@ -80,6 +80,7 @@ func TestFilteredViolationsNeverPassUnscannedForClean(t *testing.T) {
 	assert.EqualExportedValues(t, &api.ReportSummary{Problems: 7, Clusters: 5, ClustersWithProblems: 1, ClustersIncomplete: 1, ClustersWithoutReport: 2},
 		call(r, r.client.ListViolations, &api.ListViolationsRequest{PageSize: 1}).GetSummary())
 	assert.Nil(t, call(r, r.client.ListViolations, &api.ListViolationsRequest{Cluster: "unscanned"}).GetClusters()[0].GetReport())
+	refused(r, r.client.ListViolations, &api.ListViolationsRequest{Policy: "strct"}, codes.NotFound, "no policy named")
 	refused(r, r.client.ListViolations, &api.ListViolationsRequest{Cluster: "north"}, codes.NotFound, "no cluster named")
 }
 

@@ -84,7 +84,7 @@ func (s *Service) ListViolations(ctx context.Context, request *api.ListViolation
 		uncertain := report == nil || report.GetTruncated() || len(report.GetGaps()) > 0
 		return entry, len(report.GetGroups()) > 0 || uncertain && inStates(cluster, request.GetPolicy(), nil) && words.matches(cluster.Name)
 	})
-	if err != nil {
+	if err := cmp.Or(err, s.checkPolicyFilter(request.GetPolicy())); err != nil {
 		return nil, err
 	}
 	return &api.ListViolationsResponse{Clusters: page.items, NextPageToken: page.next, Summary: page.summary}, nil

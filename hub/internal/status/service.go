@@ -55,6 +55,14 @@ func (s *Service) cluster(name string) (*fleet.Cluster, error) {
 	return cluster, nil
 }
 
+// checkPolicyFilter keeps a mistyped name from reading as "nothing found". A deleted policy is still known.
+func (s *Service) checkPolicyFilter(name string) error {
+	if name != "" && len(s.fleet.Revisions(name)) == 0 {
+		return errNoPolicy(name)
+	}
+	return nil
+}
+
 func errNoPolicy(name string) error {
 	return status.Errorf(codes.NotFound, "there is no policy named %.100q; `hubctl get policies` lists them", name)
 }
