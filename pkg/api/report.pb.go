@@ -348,7 +348,9 @@ type Activity struct {
 	Counts  []*RevisionCounts      `protobuf:"bytes,1,rep,name=counts,proto3" json:"counts,omitempty"`
 	Denials []*Denial              `protobuf:"bytes,2,rep,name=denials,proto3" json:"denials,omitempty"`
 	// Records left out to keep the message small. The counts still include them.
-	Dropped       uint64 `protobuf:"varint,3,opt,name=dropped,proto3" json:"dropped,omitempty"`
+	Dropped uint64 `protobuf:"varint,3,opt,name=dropped,proto3" json:"dropped,omitempty"`
+	// On the stream: random, and the same when the message is repeated.
+	Id            uint64 `protobuf:"fixed64,4,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -400,6 +402,13 @@ func (x *Activity) GetDenials() []*Denial {
 func (x *Activity) GetDropped() uint64 {
 	if x != nil {
 		return x.Dropped
+	}
+	return 0
+}
+
+func (x *Activity) GetId() uint64 {
+	if x != nil {
+		return x.Id
 	}
 	return 0
 }
@@ -1108,11 +1117,12 @@ const file_hookfleet_v1_report_proto_rawDesc = "" +
 	"\aProblem\x12\x16\n" +
 	"\x06reason\x18\x01 \x01(\tR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x16\n" +
-	"\x06remedy\x18\x03 \x01(\tR\x06remedy\"\x8a\x01\n" +
+	"\x06remedy\x18\x03 \x01(\tR\x06remedy\"\x9a\x01\n" +
 	"\bActivity\x124\n" +
 	"\x06counts\x18\x01 \x03(\v2\x1c.hookfleet.v1.RevisionCountsR\x06counts\x12.\n" +
 	"\adenials\x18\x02 \x03(\v2\x14.hookfleet.v1.DenialR\adenials\x12\x18\n" +
-	"\adropped\x18\x03 \x01(\x04R\adropped\"\xdf\x01\n" +
+	"\adropped\x18\x03 \x01(\x04R\adropped\x12\x0e\n" +
+	"\x02id\x18\x04 \x01(\x06R\x02id\"\xdf\x01\n" +
 	"\x0eRevisionCounts\x12\x16\n" +
 	"\x06policy\x18\x01 \x01(\tR\x06policy\x12\x1f\n" +
 	"\vrevision_id\x18\x02 \x01(\tR\n" +

@@ -141,9 +141,11 @@ type PodReport struct {
 	// How many records the process has ever made; the last of activity.denials has this number.
 	LastRecord uint64 `protobuf:"varint,5,opt,name=last_record,json=lastRecord,proto3" json:"last_record,omitempty"`
 	// The SHA-256 of the serving certificate in use.
-	Certificate   string `protobuf:"bytes,6,opt,name=certificate,proto3" json:"certificate,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Certificate string `protobuf:"bytes,6,opt,name=certificate,proto3" json:"certificate,omitempty"`
+	// The code point of the lowest TLS version that it accepts.
+	LowestTlsVersion uint32 `protobuf:"varint,7,opt,name=lowest_tls_version,json=lowestTlsVersion,proto3" json:"lowest_tls_version,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *PodReport) Reset() {
@@ -216,6 +218,13 @@ func (x *PodReport) GetCertificate() string {
 		return x.Certificate
 	}
 	return ""
+}
+
+func (x *PodReport) GetLowestTlsVersion() uint32 {
+	if x != nil {
+		return x.LowestTlsVersion
+	}
+	return 0
 }
 
 // The probe hook's denial message, as JSON.
@@ -361,7 +370,7 @@ const file_hookfleet_v1_state_proto_rawDesc = "" +
 	"breakGlass\x12,\n" +
 	"\x03tls\x18\a \x01(\v2\x1a.hookfleet.v1.EffectiveTLSR\x03tls\x12\x1f\n" +
 	"\vagent_users\x18\t \x03(\tR\n" +
-	"agentUsers\"\xcc\x01\n" +
+	"agentUsers\"\xfa\x01\n" +
 	"\tPodReport\x12\x16\n" +
 	"\x06digest\x18\x01 \x01(\tR\x06digest\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\x12\x1a\n" +
@@ -369,7 +378,8 @@ const file_hookfleet_v1_state_proto_rawDesc = "" +
 	"\bactivity\x18\x04 \x01(\v2\x16.hookfleet.v1.ActivityR\bactivity\x12\x1f\n" +
 	"\vlast_record\x18\x05 \x01(\x04R\n" +
 	"lastRecord\x12 \n" +
-	"\vcertificate\x18\x06 \x01(\tR\vcertificate\"\x84\x01\n" +
+	"\vcertificate\x18\x06 \x01(\tR\vcertificate\x12,\n" +
+	"\x12lowest_tls_version\x18\a \x01(\rR\x10lowestTlsVersion\"\x84\x01\n" +
 	"\vProbeAnswer\x12\x14\n" +
 	"\x05nonce\x18\x01 \x01(\tR\x05nonce\x12\x16\n" +
 	"\x06digest\x18\x02 \x01(\tR\x06digest\x12\x10\n" +

@@ -508,8 +508,10 @@ type TLSStatus struct {
 	CertificateExpires *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=certificate_expires,json=certificateExpires,proto3" json:"certificate_expires,omitempty"`
 	// The host and port that the API server dials.
 	WebhookAddress string `protobuf:"bytes,5,opt,name=webhook_address,json=webhookAddress,proto3" json:"webhook_address,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The lowest version that a ready webhook pod accepts, which --tls-min-version can raise above the settings'.
+	LowestVersion string `protobuf:"bytes,6,opt,name=lowest_version,json=lowestVersion,proto3" json:"lowest_version,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TLSStatus) Reset() {
@@ -573,6 +575,13 @@ func (x *TLSStatus) GetCertificateExpires() *timestamppb.Timestamp {
 func (x *TLSStatus) GetWebhookAddress() string {
 	if x != nil {
 		return x.WebhookAddress
+	}
+	return ""
+}
+
+func (x *TLSStatus) GetLowestVersion() string {
+	if x != nil {
+		return x.LowestVersion
 	}
 	return ""
 }
@@ -800,13 +809,14 @@ const file_hookfleet_v1_tls_proto_rawDesc = "" +
 	"\rcipher_suites\x18\x02 \x03(\rR\fcipherSuites\x12\x16\n" +
 	"\x06curves\x18\x03 \x03(\rR\x06curves\x12\"\n" +
 	"\fcertificates\x18\x04 \x03(\fR\fcertificates\x12\x16\n" +
-	"\x06caller\x18\x05 \x01(\tR\x06caller\"\xfa\x01\n" +
+	"\x06caller\x18\x05 \x01(\tR\x06caller\"\xa1\x02\n" +
 	"\tTLSStatus\x128\n" +
 	"\teffective\x18\x01 \x01(\v2\x1a.hookfleet.v1.EffectiveTLSR\teffective\x12%\n" +
 	"\x0eblocked_reason\x18\x02 \x01(\tR\rblockedReason\x12\x16\n" +
 	"\x06remedy\x18\x03 \x01(\tR\x06remedy\x12K\n" +
 	"\x13certificate_expires\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\x12certificateExpires\x12'\n" +
-	"\x0fwebhook_address\x18\x05 \x01(\tR\x0ewebhookAddress\"\x97\x01\n" +
+	"\x0fwebhook_address\x18\x05 \x01(\tR\x0ewebhookAddress\x12%\n" +
+	"\x0elowest_version\x18\x06 \x01(\tR\rlowestVersion\"\x97\x01\n" +
 	"\tTLSReport\x124\n" +
 	"\ascanned\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\ascanned\x124\n" +
 	"\bwebhooks\x18\x02 \x03(\v2\x18.hookfleet.v1.WebhookTLSR\bwebhooks\x12\x1e\n" +
