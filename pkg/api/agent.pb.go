@@ -177,6 +177,7 @@ type SyncResponse struct {
 	//	*SyncResponse_Heartbeat
 	//	*SyncResponse_PlanQuestion
 	//	*SyncResponse_Trust
+	//	*SyncResponse_ActivityTaken
 	Kind          isSyncResponse_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -255,6 +256,15 @@ func (x *SyncResponse) GetTrust() *TrustBundle {
 	return nil
 }
 
+func (x *SyncResponse) GetActivityTaken() uint64 {
+	if x != nil {
+		if x, ok := x.Kind.(*SyncResponse_ActivityTaken); ok {
+			return x.ActivityTaken
+		}
+	}
+	return 0
+}
+
 type isSyncResponse_Kind interface {
 	isSyncResponse_Kind()
 }
@@ -275,6 +285,11 @@ type SyncResponse_Trust struct {
 	Trust *TrustBundle `protobuf:"bytes,4,opt,name=trust,proto3,oneof"`
 }
 
+type SyncResponse_ActivityTaken struct {
+	// The id of an Activity that the hub has counted. Until then the agent keeps it, and repeats it on its next stream.
+	ActivityTaken uint64 `protobuf:"fixed64,5,opt,name=activity_taken,json=activityTaken,proto3,oneof"`
+}
+
 func (*SyncResponse_Desired) isSyncResponse_Kind() {}
 
 func (*SyncResponse_Heartbeat) isSyncResponse_Kind() {}
@@ -282,6 +297,8 @@ func (*SyncResponse_Heartbeat) isSyncResponse_Kind() {}
 func (*SyncResponse_PlanQuestion) isSyncResponse_Kind() {}
 
 func (*SyncResponse_Trust) isSyncResponse_Kind() {}
+
+func (*SyncResponse_ActivityTaken) isSyncResponse_Kind() {}
 
 // Opens a stream.
 type Hello struct {
@@ -582,12 +599,13 @@ const file_hookfleet_v1_agent_proto_rawDesc = "" +
 	"\bfindings\x18\x05 \x01(\v2\x16.hookfleet.v1.FindingsH\x00R\bfindings\x12;\n" +
 	"\vplan_answer\x18\x06 \x01(\v2\x18.hookfleet.v1.PlanAnswerH\x00R\n" +
 	"planAnswerB\x06\n" +
-	"\x04kind\"\xfd\x01\n" +
+	"\x04kind\"\xa6\x02\n" +
 	"\fSyncResponse\x126\n" +
 	"\adesired\x18\x01 \x01(\v2\x1a.hookfleet.v1.DesiredStateH\x00R\adesired\x127\n" +
 	"\theartbeat\x18\x02 \x01(\v2\x17.hookfleet.v1.HeartbeatH\x00R\theartbeat\x12A\n" +
 	"\rplan_question\x18\x03 \x01(\v2\x1a.hookfleet.v1.PlanQuestionH\x00R\fplanQuestion\x121\n" +
-	"\x05trust\x18\x04 \x01(\v2\x19.hookfleet.v1.TrustBundleH\x00R\x05trustB\x06\n" +
+	"\x05trust\x18\x04 \x01(\v2\x19.hookfleet.v1.TrustBundleH\x00R\x05trust\x12'\n" +
+	"\x0eactivity_taken\x18\x05 \x01(\x06H\x00R\ractivityTakenB\x06\n" +
 	"\x04kind\"\xd5\x01\n" +
 	"\x05Hello\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12)\n" +
@@ -684,6 +702,7 @@ func file_hookfleet_v1_agent_proto_init() {
 		(*SyncResponse_Heartbeat)(nil),
 		(*SyncResponse_PlanQuestion)(nil),
 		(*SyncResponse_Trust)(nil),
+		(*SyncResponse_ActivityTaken)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -86,6 +86,8 @@ type member struct {
 	session *api.SessionRecord
 	running *assignmentSet
 	stream  *stream
+	// lastActivity is the id of the latest Activity that this replica counted.
+	lastActivity uint64
 
 	view *Cluster
 }

@@ -22,6 +22,8 @@ type outbox struct {
 	trust     *api.SyncResponse
 	questions []*job
 	beat      bool
+	// taken is the id of an Activity to acknowledge, or zero.
+	taken uint64
 	// sending is set while a goroutine empties the outbox.
 	sending bool
 }
@@ -108,6 +110,10 @@ func (f *Fleet) nextMessage(s *stream) any {
 		j := s.questions[0]
 		s.questions = s.questions[1:]
 		return j.question(s.member.labels)
+	case s.taken != 0:
+		message := &api.SyncResponse{Kind: &api.SyncResponse_ActivityTaken{ActivityTaken: s.taken}}
+		s.taken = 0
+		return message
 	case s.beat:
 		s.beat = false
 		return heartbeat

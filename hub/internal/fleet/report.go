@@ -86,7 +86,7 @@ func (c *cutter) tls(given *api.TLSStatus) *api.TLSStatus {
 	kept := &api.TLSStatus{
 		Effective: given.GetEffective(), CertificateExpires: plainTime(given.GetCertificateExpires()),
 		BlockedReason: c.text(given.GetBlockedReason(), textLimit), Remedy: c.text(given.GetRemedy(), textLimit),
-		WebhookAddress: c.text(given.GetWebhookAddress(), textLimit),
+		WebhookAddress: c.text(given.GetWebhookAddress(), textLimit), LowestVersion: c.text(given.GetLowestVersion(), nameLimit),
 	}
 	if proto.Size(kept.Effective) > listLimit {
 		kept.Effective, c.cut = nil, true

@@ -94,6 +94,9 @@ func (f *Fleet) handle(cluster string, s *stream, in *inbound) {
 	case *api.SyncRequest_Report:
 		f.takeReport(s, in)
 	case *api.SyncRequest_Activity:
+		if !f.acknowledge(s, message.Activity.GetId()) {
+			return
+		}
 		f.count(s, message.Activity)
 		if f.findings != nil {
 			f.findings.RecordActivity(cluster, message.Activity)
@@ -105,6 +108,19 @@ func (f *Fleet) handle(cluster string, s *stream, in *inbound) {
 	case *api.SyncRequest_PlanAnswer:
 		f.takeAnswer(cluster, s, message.PlanAnswer)
 	}
+}
+
+// acknowledge answers an Activity, and reports whether to count it: the agent repeats one whose answer was lost.
+func (f *Fleet) acknowledge(s *stream, id uint64) bool {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if s.over {
+		return false
+	}
+	fresh := id == 0 || id != s.member.lastActivity
+	s.taken, s.member.lastActivity = id, id
+	f.wake(s)
+	return fresh
 }
 
 func (f *Fleet) open(cluster string, s *stream, hello *api.Hello) error {
