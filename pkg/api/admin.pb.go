@@ -1054,8 +1054,9 @@ func (x *SetBreakGlassRequest) GetReason() string {
 }
 
 type SetBreakGlassResponse struct {
-	state    protoimpl.MessageState `protogen:"open.v1"`
-	Clusters []string               `protobuf:"bytes,1,rep,name=clusters,proto3" json:"clusters,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// When ending, only those that the hub had suspended.
+	Clusters []string `protobuf:"bytes,1,rep,name=clusters,proto3" json:"clusters,omitempty"`
 	// Those of them that the hub cannot tell now, since they are offline or held.
 	Unreached     []string `protobuf:"bytes,2,rep,name=unreached,proto3" json:"unreached,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/names"
 )
 
 // Cluster is how one member stood at one moment. It is shared and must not be changed.
@@ -88,7 +89,7 @@ func (c *Cluster) obstacle(m *member, suspended bool) (api.State, *api.Problem) 
 			Reason: "Stale", Message: message, Remedy: "check that the agent runs and can reach the hub",
 		}
 	case c.Report.GetBreakGlass() != nil:
-		return api.State_STATE_BREAK_GLASS, breakGlassProblem(c.Report.GetBreakGlass())
+		return api.State_STATE_BREAK_GLASS, c.breakGlassProblem(m.breakGlass != nil)
 	case c.held:
 		message := "the cluster was given its policies by a hub with changes that this store does not have"
 		if suspended {
@@ -106,12 +107,16 @@ func (c *Cluster) obstacle(m *member, suspended bool) (api.State, *api.Problem) 
 	return api.State_STATE_UNSPECIFIED, nil
 }
 
-func breakGlassProblem(b *api.BreakGlass) *api.Problem {
+func (c *Cluster) breakGlassProblem(fromHub bool) *api.Problem {
+	b, where := c.Report.GetBreakGlass(), "--kubeconfig FILE"
+	if fromHub {
+		where = "--clusters " + names.ClusterLabel + "=" + c.Name
+	}
 	return &api.Problem{
 		Reason: "BreakGlass",
 		Message: fmt.Sprintf("enforcement is suspended until %s by %s: %s",
 			b.GetUntil().AsTime().Format(time.RFC3339), b.GetUser(), b.GetReason()),
-		Remedy: "it ends by itself, or earlier with `hubctl break-glass --end`",
+		Remedy: "it ends by itself, or earlier with `hubctl break-glass " + where + " --end`",
 	}
 }
 

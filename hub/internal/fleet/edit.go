@@ -170,7 +170,7 @@ func (d *draft) writeAudit(user, action string) {
 }
 
 func errNoPolicy(name string) error {
-	return status.Errorf(codes.NotFound, "there is no policy %q; `hubctl get policies` lists them", name)
+	return status.Errorf(codes.NotFound, "there is no policy named %q; `hubctl get policies` lists them", name)
 }
 
 // withMessage adds an operator's message, if there is one, to a detail of the audit log.

@@ -93,7 +93,7 @@ func (f *Fleet) LabelCluster(ctx context.Context, user string, request *api.Labe
 	err = f.edit(ctx, user, "cluster label", func(d *draft) error {
 		c := d.base.cluster(request.GetCluster())
 		if c == nil {
-			return status.Errorf(codes.NotFound, "there is no cluster %q; `hubctl get clusters` lists them", request.GetCluster())
+			return status.Errorf(codes.NotFound, "there is no cluster named %q; `hubctl get clusters` lists them", request.GetCluster())
 		}
 		result = labels.Merge(c.Labels, request.GetSet())
 		for _, key := range request.GetRemove() {
@@ -112,15 +112,16 @@ func (f *Fleet) LabelCluster(ctx context.Context, user string, request *api.Labe
 	return result, err
 }
 
-// editClusters calls change, which reports whether it changed anything, for each named cluster that still exists.
+// editClusters calls change for each named cluster that still exists.
 // That takes an edit for every hundred or so, each with its own audit entry.
-func (f *Fleet) editClusters(ctx context.Context, user, action, detail string, names []string, change func(*draft, *Cluster) bool) error {
+func (f *Fleet) editClusters(ctx context.Context, user, action, detail string, names []string, change func(*draft, *Cluster)) error {
 	for len(names) > 0 {
 		var taken int
 		err := f.edit(ctx, user, action, func(d *draft) error {
 			var changed []string
 			for taken = 0; taken < len(names) && !d.tx.Full(); taken++ {
-				if c := d.base.cluster(names[taken]); c != nil && change(d, c) {
+				if c := d.base.cluster(names[taken]); c != nil {
+					change(d, c)
 					changed = append(changed, c.Name)
 				}
 			}
@@ -150,22 +151,22 @@ func (f *Fleet) SetBreakGlass(ctx context.Context, user string, request *api.Set
 	if err := f.follower.Sync(ctx); err != nil {
 		return nil, err
 	}
-	s, response := f.snapshot(), &api.SetBreakGlassResponse{}
+	s, response, matched := f.snapshot(), &api.SetBreakGlassResponse{}, false
 	for c := range s.selectedBy(&revision{selector: selector}) {
+		if matched = true; breakGlass == nil && !breakglass.Active(c.record.GetBreakGlass(), time.Now()) {
+			continue
+		}
 		response.Clusters = append(response.Clusters, c.Name)
 		if !c.Connected || c.held || s.ledger.GetSuspended() {
 			response.Unreached = append(response.Unreached, c.Name)
 		}
 	}
-	if len(response.Clusters) == 0 {
-		return nil, status.Errorf(codes.NotFound, "no cluster matches %q", policy.FormatSelector(request.GetClusters()))
+	if !matched {
+		return nil, status.Errorf(codes.NotFound, "no cluster matches %q; `hubctl get clusters` shows their labels",
+			policy.FormatSelector(request.GetClusters()))
 	}
-	return response, f.editClusters(ctx, user, "break-glass", detail, response.Clusters, func(d *draft, c *Cluster) bool {
-		if breakGlass == nil && !breakglass.Active(c.record.GetBreakGlass(), d.now) {
-			return false
-		}
+	return response, f.editClusters(ctx, user, "break-glass", detail, response.Clusters, func(d *draft, c *Cluster) {
 		d.changeCluster(c, func(record *api.ClusterRecord) { record.BreakGlass = breakGlass })
-		return true
 	})
 }
 
@@ -177,7 +178,7 @@ func breakGlassOf(request *api.SetBreakGlassRequest, user string) (breakGlass *a
 	case duration == 0:
 		return nil, withMessage("ended", reason), nil
 	case duration < 0 || duration > MaxBreakGlass:
-		return nil, "", status.Errorf(codes.InvalidArgument, "break-glass can last up to %v, not %v", MaxBreakGlass, duration)
+		return nil, "", status.Errorf(codes.InvalidArgument, "break-glass can last up to %gh, not %gh", MaxBreakGlass.Hours(), duration.Hours())
 	case reason == "":
 		return nil, "", status.Error(codes.InvalidArgument, "break-glass needs a reason")
 	}

@@ -49,7 +49,7 @@ func TestHistoryOutlivesDeletionAndRepeatsMakeNoRevision(t *testing.T) {
 	require.NoError(t, h.DeletePolicy(t.Context(), operator, "a"))
 	east.awaits("")
 	eventually(t, func(t *assert.CollectT) { assert.Empty(t, h.Policies()) })
-	requireCode(t, codes.NotFound, h.DeletePolicy(t.Context(), operator, "a"), `no policy "a"`)
+	requireCode(t, codes.NotFound, h.DeletePolicy(t.Context(), operator, "a"), `no policy named "a"`)
 
 	for _, c := range []struct{ to, want uint32 }{{0, 2}, {1, 1}, {0, 2}, {0, 1}} {
 		number, err := h.rollback("a", c.to)

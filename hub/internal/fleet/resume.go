@@ -29,9 +29,8 @@ func (f *Fleet) Resume(ctx context.Context, user string, dryRun bool) (*api.Resu
 	if dryRun {
 		return response, nil
 	}
-	err := f.editClusters(ctx, user, "resume", "released", foreign, func(d *draft, c *Cluster) bool {
+	err := f.editClusters(ctx, user, "resume", "released", foreign, func(d *draft, c *Cluster) {
 		d.changeCluster(c, func(record *api.ClusterRecord) { record.Released = releaseKey(s.cluster(c.Name).session) })
-		return true
 	})
 	if err != nil {
 		return nil, err

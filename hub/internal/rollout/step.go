@@ -139,7 +139,8 @@ func (p *Plan) judgeStage(r *api.RolloutRecord, s stage, now time.Time) (Step, a
 	const waiting = api.RolloutState_ROLLOUT_STATE_WAITING
 	offlineUntil := r.GetStageStarted().AsTime().Add(p.offlineTimeout)
 	awaitOffline := s.Offline > 0 && now.Before(offlineUntil)
-	offline := fmt.Sprintf("waiting until %s for offline clusters (%d)", offlineUntil.UTC().Format(time.RFC3339), s.Offline)
+	offline := fmt.Sprintf("waiting until %s for clusters that are offline, held or in break-glass (%d)",
+		offlineUntil.UTC().Format(time.RFC3339), s.Offline)
 
 	switch {
 	case s.Blocked > 0:
@@ -149,7 +150,7 @@ func (p *Plan) judgeStage(r *api.RolloutRecord, s stage, now time.Time) (Step, a
 	case s.Enforced == 0 && r.GetSoakStarted() != nil:
 		return with(r, "", func(r *api.RolloutRecord) { r.SoakStarted = nil }), s.moving, ""
 	case s.Enforced == 0 && s.later > 0 && !awaitOffline:
-		return Step{}, waiting, fmt.Sprintf("%s has no connected cluster, so it proves nothing; connect one or promote", s.name)
+		return Step{}, waiting, fmt.Sprintf("%s has no cluster that can enforce the revision, so it proves nothing; bring one back or promote", s.name)
 	case s.Enforced > 0 && s.soak > 0 && r.GetSoakStarted() == nil:
 		return with(r, "", func(r *api.RolloutRecord) { r.SoakStarted = timestamppb.New(now) }), s.moving, ""
 	case r.GetSoakStarted() != nil && now.Before(r.GetSoakStarted().AsTime().Add(s.soak)):

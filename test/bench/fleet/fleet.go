@@ -123,8 +123,7 @@ func (s *simulation) grow(ctx context.Context, n int) error {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	_, err := s.awaitFleet(ctx)
-	return err
+	return s.awaitFleet(ctx)
 }
 
 func (s *simulation) join(ctx context.Context, c *cluster, i int) error {
@@ -197,19 +196,12 @@ func (s *simulation) push(ctx context.Context, policies, clusters int) (time.Dur
 	return time.Since(began), err
 }
 
-// awaitFleet waits until every cluster is enforced, and returns the longest that the status API took to answer.
-func (s *simulation) awaitFleet(ctx context.Context) (slowest time.Duration, err error) {
-	answered := false
-	err = s.poll(ctx, func(ctx context.Context) (bool, error) {
-		began := time.Now()
+// awaitFleet waits until every cluster is enforced.
+func (s *simulation) awaitFleet(ctx context.Context) error {
+	return s.poll(ctx, func(ctx context.Context) (bool, error) {
 		got, err := s.status.GetPolicy(ctx, &api.GetPolicyRequest{Name: "policy-00"})
-		if answered { // The first call also waits for the hub to start.
-			slowest = max(slowest, time.Since(began))
-		}
-		answered = true
 		return enforced(got.GetPolicy().GetStates()) == len(s.clusters), err
 	})
-	return slowest, err
 }
 
 func enforced(states []*api.StateCount) int {

@@ -2,8 +2,10 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
+	"net"
 	"time"
 
 	"hookfleet.dev/hookfleet/pkg/api"
@@ -133,8 +135,7 @@ func (s *simulation) measureStalled(ctx context.Context, o options, r *results) 
 		return err
 	}
 	r.add("push_past_stalled_seconds", others.seconds)
-	_, err = s.awaitFleet(ctx)
-	return err
+	return s.awaitFleet(ctx)
 }
 
 // measureStatus times answers just after a change, when the hub has none ready.
@@ -210,7 +211,7 @@ func (s *simulation) measureRestarts(ctx context.Context, _ options, r *results)
 	if err != nil {
 		return err
 	}
-	if _, err := s.awaitFleet(ctx); err != nil {
+	if err := s.awaitFleet(ctx); err != nil {
 		return err
 	}
 	r.add("reconnect_seconds", time.Since(began).Seconds())
@@ -224,14 +225,14 @@ func (s *simulation) measureRestarts(ctx context.Context, _ options, r *results)
 	if err != nil {
 		return err
 	}
-	if _, err := s.push(ctx, bundlePolicies, 0); err != nil {
+	stopAsking := s.askForStatus(ctx)
+	_, err = s.push(ctx, bundlePolicies, len(s.clusters))
+	took := time.Since(began)
+	slowest, askErr := stopAsking()
+	if err := errors.Join(err, askErr); err != nil {
 		return err
 	}
-	slowest, err := s.awaitFleet(ctx)
-	if err != nil {
-		return err
-	}
-	r.add("renewal_storm_seconds", time.Since(began).Seconds())
+	r.add("renewal_storm_seconds", took.Seconds())
 	r.add("renewal_storm_slowest_status_seconds", slowest.Seconds())
 	if renewals := s.totals.renewals.Load(); int(renewals) != len(s.clusters) {
 		return fmt.Errorf("%d of %d clusters renewed their certificate", renewals, len(s.clusters))
@@ -253,5 +254,34 @@ func (s *simulation) restart() (peak float64, killed time.Time, err error) {
 	if err := s.Hub.Start(); err != nil {
 		return 0, killed, err
 	}
-	return peak, killed, s.dial()
+	err = s.Hub.WaitUntil(s.lifetime, func(context.Context) error {
+		conn, err := net.Dial("tcp", s.HubAddress)
+		if err == nil {
+			conn.Close()
+		}
+		return err
+	})
+	return peak, killed, errors.Join(err, s.dial())
+}
+
+// askForStatus runs hubctl again and again, as an operator would, until the returned function asks for the longest
+// run. A call from this process would wait behind the simulated clusters' own work.
+func (s *simulation) askForStatus(ctx context.Context) func() (time.Duration, error) {
+	asking, stop := context.WithCancel(ctx)
+	done := make(chan error, 1)
+	var slowest time.Duration
+	go func() {
+		var err error
+		for ; err == nil && asking.Err() == nil; rest(asking, time.Second) {
+			began := time.Now()
+			err = s.Hubctl(ctx, "", "get", "policies").Err()
+			slowest = max(slowest, time.Since(began))
+		}
+		done <- err
+	}()
+	return func() (time.Duration, error) {
+		stop()
+		err := <-done
+		return slowest, err
+	}
 }
