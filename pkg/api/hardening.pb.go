@@ -29,7 +29,7 @@ type Hardening struct {
 	// A benchmark whose automated checks apply: cis-1.12.
 	Profile string           `protobuf:"bytes,1,opt,name=profile,proto3" json:"profile,omitempty"`
 	Skip    []*HardeningSkip `protobuf:"bytes,2,rep,name=skip,proto3" json:"skip,omitempty"`
-	// By component, then by flag name: the required value, or null for a flag that must be absent.
+	// By component, then by flag or config field: a value, absent, present, or a condition such as {atLeast: 30}.
 	Settings map[string]*structpb.Struct `protobuf:"bytes,3,rep,name=settings,proto3" json:"settings,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// Components that must also follow this policy's tls section.
 	RequireTls    []string `protobuf:"bytes,4,rep,name=require_tls,json=requireTLS,proto3" json:"require_tls,omitempty"`
@@ -422,6 +422,114 @@ func (x *HardeningDrift) GetNewValue() string {
 	return ""
 }
 
+// What an agent keeps in its cluster in order to notice drift.
+type HardeningMemory struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	FormatVersion uint32                 `protobuf:"varint,1,opt,name=format_version,json=formatVersion,proto3" json:"format_version,omitempty"`
+	// By node.
+	Passing map[string]*PassingValues `protobuf:"bytes,2,rep,name=passing,proto3" json:"passing,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Newest first.
+	Drift         []*HardeningDrift `protobuf:"bytes,3,rep,name=drift,proto3" json:"drift,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HardeningMemory) Reset() {
+	*x = HardeningMemory{}
+	mi := &file_hookfleet_v1_hardening_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HardeningMemory) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HardeningMemory) ProtoMessage() {}
+
+func (x *HardeningMemory) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_hardening_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HardeningMemory.ProtoReflect.Descriptor instead.
+func (*HardeningMemory) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_hardening_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *HardeningMemory) GetFormatVersion() uint32 {
+	if x != nil {
+		return x.FormatVersion
+	}
+	return 0
+}
+
+func (x *HardeningMemory) GetPassing() map[string]*PassingValues {
+	if x != nil {
+		return x.Passing
+	}
+	return nil
+}
+
+func (x *HardeningMemory) GetDrift() []*HardeningDrift {
+	if x != nil {
+		return x.Drift
+	}
+	return nil
+}
+
+// The values with which checks last passed on one node.
+type PassingValues struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Values        map[string]string      `protobuf:"bytes,1,rep,name=values,proto3" json:"values,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PassingValues) Reset() {
+	*x = PassingValues{}
+	mi := &file_hookfleet_v1_hardening_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PassingValues) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PassingValues) ProtoMessage() {}
+
+func (x *PassingValues) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_hardening_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PassingValues.ProtoReflect.Descriptor instead.
+func (*PassingValues) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_hardening_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *PassingValues) GetValues() map[string]string {
+	if x != nil {
+		return x.Values
+	}
+	return nil
+}
+
 var File_hookfleet_v1_hardening_proto protoreflect.FileDescriptor
 
 const file_hookfleet_v1_hardening_proto_rawDesc = "" +
@@ -464,7 +572,19 @@ const file_hookfleet_v1_hardening_proto_rawDesc = "" +
 	"\asetting\x18\x04 \x01(\tR\asetting\x12\x12\n" +
 	"\x04node\x18\x05 \x01(\tR\x04node\x12\x1b\n" +
 	"\told_value\x18\x06 \x01(\tR\boldValue\x12\x1b\n" +
-	"\tnew_value\x18\a \x01(\tR\bnewValueB!Z\x1fhookfleet.dev/hookfleet/pkg/apib\x06proto3"
+	"\tnew_value\x18\a \x01(\tR\bnewValue\"\x8b\x02\n" +
+	"\x0fHardeningMemory\x12%\n" +
+	"\x0eformat_version\x18\x01 \x01(\rR\rformatVersion\x12D\n" +
+	"\apassing\x18\x02 \x03(\v2*.hookfleet.v1.HardeningMemory.PassingEntryR\apassing\x122\n" +
+	"\x05drift\x18\x03 \x03(\v2\x1c.hookfleet.v1.HardeningDriftR\x05drift\x1aW\n" +
+	"\fPassingEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
+	"\x05value\x18\x02 \x01(\v2\x1b.hookfleet.v1.PassingValuesR\x05value:\x028\x01\"\x8b\x01\n" +
+	"\rPassingValues\x12?\n" +
+	"\x06values\x18\x01 \x03(\v2'.hookfleet.v1.PassingValues.ValuesEntryR\x06values\x1a9\n" +
+	"\vValuesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B!Z\x1fhookfleet.dev/hookfleet/pkg/apib\x06proto3"
 
 var (
 	file_hookfleet_v1_hardening_proto_rawDescOnce sync.Once
@@ -478,30 +598,38 @@ func file_hookfleet_v1_hardening_proto_rawDescGZIP() []byte {
 	return file_hookfleet_v1_hardening_proto_rawDescData
 }
 
-var file_hookfleet_v1_hardening_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_hookfleet_v1_hardening_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_hookfleet_v1_hardening_proto_goTypes = []any{
 	(*Hardening)(nil),             // 0: hookfleet.v1.Hardening
 	(*HardeningSkip)(nil),         // 1: hookfleet.v1.HardeningSkip
 	(*HardeningReport)(nil),       // 2: hookfleet.v1.HardeningReport
 	(*HardeningResult)(nil),       // 3: hookfleet.v1.HardeningResult
 	(*HardeningDrift)(nil),        // 4: hookfleet.v1.HardeningDrift
-	nil,                           // 5: hookfleet.v1.Hardening.SettingsEntry
-	(*timestamppb.Timestamp)(nil), // 6: google.protobuf.Timestamp
-	(*structpb.Struct)(nil),       // 7: google.protobuf.Struct
+	(*HardeningMemory)(nil),       // 5: hookfleet.v1.HardeningMemory
+	(*PassingValues)(nil),         // 6: hookfleet.v1.PassingValues
+	nil,                           // 7: hookfleet.v1.Hardening.SettingsEntry
+	nil,                           // 8: hookfleet.v1.HardeningMemory.PassingEntry
+	nil,                           // 9: hookfleet.v1.PassingValues.ValuesEntry
+	(*timestamppb.Timestamp)(nil), // 10: google.protobuf.Timestamp
+	(*structpb.Struct)(nil),       // 11: google.protobuf.Struct
 }
 var file_hookfleet_v1_hardening_proto_depIdxs = []int32{
-	1, // 0: hookfleet.v1.Hardening.skip:type_name -> hookfleet.v1.HardeningSkip
-	5, // 1: hookfleet.v1.Hardening.settings:type_name -> hookfleet.v1.Hardening.SettingsEntry
-	6, // 2: hookfleet.v1.HardeningReport.checked:type_name -> google.protobuf.Timestamp
-	3, // 3: hookfleet.v1.HardeningReport.results:type_name -> hookfleet.v1.HardeningResult
-	4, // 4: hookfleet.v1.HardeningReport.drift:type_name -> hookfleet.v1.HardeningDrift
-	6, // 5: hookfleet.v1.HardeningDrift.time:type_name -> google.protobuf.Timestamp
-	7, // 6: hookfleet.v1.Hardening.SettingsEntry.value:type_name -> google.protobuf.Struct
-	7, // [7:7] is the sub-list for method output_type
-	7, // [7:7] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	1,  // 0: hookfleet.v1.Hardening.skip:type_name -> hookfleet.v1.HardeningSkip
+	7,  // 1: hookfleet.v1.Hardening.settings:type_name -> hookfleet.v1.Hardening.SettingsEntry
+	10, // 2: hookfleet.v1.HardeningReport.checked:type_name -> google.protobuf.Timestamp
+	3,  // 3: hookfleet.v1.HardeningReport.results:type_name -> hookfleet.v1.HardeningResult
+	4,  // 4: hookfleet.v1.HardeningReport.drift:type_name -> hookfleet.v1.HardeningDrift
+	10, // 5: hookfleet.v1.HardeningDrift.time:type_name -> google.protobuf.Timestamp
+	8,  // 6: hookfleet.v1.HardeningMemory.passing:type_name -> hookfleet.v1.HardeningMemory.PassingEntry
+	4,  // 7: hookfleet.v1.HardeningMemory.drift:type_name -> hookfleet.v1.HardeningDrift
+	9,  // 8: hookfleet.v1.PassingValues.values:type_name -> hookfleet.v1.PassingValues.ValuesEntry
+	11, // 9: hookfleet.v1.Hardening.SettingsEntry.value:type_name -> google.protobuf.Struct
+	6,  // 10: hookfleet.v1.HardeningMemory.PassingEntry.value:type_name -> hookfleet.v1.PassingValues
+	11, // [11:11] is the sub-list for method output_type
+	11, // [11:11] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_hookfleet_v1_hardening_proto_init() }
@@ -515,7 +643,7 @@ func file_hookfleet_v1_hardening_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hookfleet_v1_hardening_proto_rawDesc), len(file_hookfleet_v1_hardening_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

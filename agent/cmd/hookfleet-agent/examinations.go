@@ -7,6 +7,7 @@ import (
 	"hookfleet.dev/hookfleet/agent/internal/audit"
 	"hookfleet.dev/hookfleet/agent/internal/clustercache"
 	"hookfleet.dev/hookfleet/agent/internal/converge"
+	"hookfleet.dev/hookfleet/agent/internal/hardening"
 	"hookfleet.dev/hookfleet/agent/internal/tlsscan"
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/engine"
@@ -25,6 +26,7 @@ func (s *syncRole) examinations(scanner *audit.Scanner) ([]audit.Examination, er
 			return &api.Findings{Kind: &api.Findings_Tls{Tls: cmp.Or(report, &api.TLSReport{})}}, err
 		}},
 		{Name: "violations", Interval: s.scanInterval, Examine: scanner.Examine},
+		hardening.NewExamination(hardening.Options{Store: s.store, Config: s.config, Metrics: s.hardening, KubernetesVersion: s.kubernetesVersion}),
 	}, nil
 }
 

@@ -36,7 +36,9 @@ func newCommand() *cobra.Command {
 
 sync   One elected process holds the stream to the hub, saves the policies in the
        cluster, keeps the serving certificate and the webhook configuration, and scans.
-serve  Every process answers admission reviews from the saved policies.`,
+serve  Every process answers admission reviews from the saved policies.
+
+A third, scan, runs by itself and reads a node's files for hardening checks.`,
 		Example: `  # In a pod, behind the Service "hookfleet":
   hookfleet-agent --hub hub.example.com:7443 --join-token-file /etc/hookfleet/token --webhook-service hookfleet
 

@@ -30,6 +30,7 @@ import (
 const (
 	roleSync  = "sync"
 	roleServe = "serve"
+	roleScan  = "scan"
 
 	defaultListen = ":9443"
 	// Endpoints and proxies need a few seconds to stop sending to a pod that is being deleted.
@@ -46,6 +47,8 @@ type options struct {
 
 	listen     string
 	drainDelay time.Duration
+
+	hostRoot, nodeScanFile, nodeName string
 
 	hubs                []string
 	joinTokenFile       string
@@ -67,7 +70,7 @@ type options struct {
 
 func (o *options) addFlags(flags *pflag.FlagSet) {
 	flags.SortFlags = false
-	flags.StringSliceVar(&o.roles, "roles", []string{roleSync, roleServe}, "what this process does: sync, serve or both")
+	flags.StringSliceVar(&o.roles, "roles", []string{roleSync, roleServe}, "what this process does: sync, serve or both, or scan")
 	flags.StringVar(&o.kubeconfig, "kubeconfig", "", "how to reach the cluster (default the pod's service account)")
 	flags.StringVar(&o.namespace, "namespace", names.DefaultNamespace, "the agent's namespace, which must exist")
 	flags.StringVar(&o.healthListen, "health-listen", "", "address for /healthz, /readyz and /metrics, in plain HTTP (default none)")
@@ -87,6 +90,9 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&o.listen, "listen", "", "serve: the webhook's address (default the port of --webhook-url, or "+defaultListen+")")
 	flags.DurationVar(&o.drainDelay, "drain-delay", 0, "serve: how long to go on answering after SIGTERM (default 10s, or none with --webhook-url)")
 
+	flags.StringVar(&o.hostRoot, "host-root", "/", "scan: the folder that stands for the node's /")
+	flags.StringVar(&o.nodeScanFile, "node-scan-file", "", "scan, serve: the file that scan writes and serve publishes for the node $NODE_NAME")
+
 	timings := pflag.NewFlagSet("timings", pflag.ContinueOnError)
 	timings.DurationVar(&o.probeInterval, "probe-interval", 10*time.Second, "time between probes, and before a lasting failure is reported")
 	timings.DurationVar(&o.tlsCheckInterval, "tls-check-interval", 5*time.Second, "time between checks of the TLS settings against the API server")
@@ -102,9 +108,7 @@ func (o *options) has(role string) bool { return slices.Contains(o.roles, role) 
 // complete checks the flags, all together, and fills in the defaults that depend on others.
 func (o *options) complete(flags *pflag.FlagSet) error {
 	problems := []error{o.tls.Validate(), checkName("--namespace", o.namespace, validation.IsDNS1123Label), o.parseWebhook()}
-	if len(o.roles) == 0 || slices.ContainsFunc(o.roles, func(role string) bool { return role != roleSync && role != roleServe }) {
-		problems = append(problems, fmt.Errorf("--roles: %q is not sync, serve or sync,serve", strings.Join(o.roles, ",")))
-	}
+	problems = append(problems, o.checkRoles())
 	if min(o.scanInterval, o.probeInterval, o.tlsCheckInterval, o.heartbeat, o.settle) <= 0 || o.leaseDuration < time.Second {
 		problems = append(problems, errors.New("--scan-interval and the other intervals must be positive, and a lease at least 1s"))
 	}
@@ -115,6 +119,22 @@ func (o *options) complete(flags *pflag.FlagSet) error {
 		o.drainDelay = serviceDrainDelay
 	}
 	return errors.Join(append(problems, o.nameProcess())...)
+}
+
+func (o *options) checkRoles() error {
+	o.nodeName = os.Getenv("NODE_NAME")
+	switch {
+	case slices.Equal(o.roles, []string{roleScan}):
+		if o.nodeScanFile == "" {
+			return errors.New("--node-scan-file is required for the scan role")
+		}
+	case len(o.roles) == 0 || slices.ContainsFunc(o.roles, func(role string) bool { return role != roleSync && role != roleServe }):
+		// scan reads the node as root, so it never shares a process with a listener or a token.
+		return fmt.Errorf("--roles: %q is not sync, serve or sync,serve, or scan by itself", strings.Join(o.roles, ","))
+	case o.nodeScanFile != "" && o.nodeName == "":
+		return errors.New("--node-scan-file needs NODE_NAME from the downward API")
+	}
+	return nil
 }
 
 func (o *options) checkSync() (problems []error) {

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/metrics"
 
+	"hookfleet.dev/hookfleet/agent/internal/hardening"
 	"hookfleet.dev/hookfleet/agent/internal/state"
 	"hookfleet.dev/hookfleet/agent/internal/webhook"
 	"hookfleet.dev/hookfleet/pkg/version"
@@ -32,6 +33,10 @@ type agent struct {
 
 // run returns when ctx has ended and the webhook has drained, or when a listener fails.
 func run(ctx context.Context, o *options) error {
+	if o.has(roleScan) {
+		hardening.Scan(ctx, o.hostRoot, o.nodeScanFile)
+		return nil
+	}
 	a, err := newAgent(o)
 	if err != nil {
 		return err
@@ -59,6 +64,12 @@ func run(ctx context.Context, o *options) error {
 	roles, ctx := errgroup.WithContext(ctx)
 	if server != nil {
 		roles.Go(func() error { return server.Run(ctx) })
+	}
+	if server != nil && o.nodeScanFile != "" {
+		roles.Go(func() error {
+			hardening.Publish(ctx, a.store, o.process, o.nodeName, o.nodeScanFile)
+			return nil
+		})
 	}
 	if o.has(roleSync) {
 		roles.Go(func() error { return a.campaign(ctx, newSyncRole(a, metrics.Registry).lead) })

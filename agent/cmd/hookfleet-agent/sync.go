@@ -21,6 +21,7 @@ import (
 
 	"hookfleet.dev/hookfleet/agent/internal/audit"
 	"hookfleet.dev/hookfleet/agent/internal/converge"
+	"hookfleet.dev/hookfleet/agent/internal/hardening"
 	"hookfleet.dev/hookfleet/agent/internal/identity"
 	"hookfleet.dev/hookfleet/agent/internal/registration"
 	"hookfleet.dev/hookfleet/agent/internal/serving"
@@ -34,13 +35,14 @@ import (
 // syncRole outlives the terms in which this process leads.
 type syncRole struct {
 	*agent
+	hardening *hardening.Metrics
 	// Both are nil while another process leads.
 	uplink atomic.Pointer[uplink.Uplink]
 	report atomic.Pointer[api.ClusterReport]
 }
 
 func newSyncRole(a *agent, registry prometheus.Registerer) *syncRole {
-	s := &syncRole{agent: a}
+	s := &syncRole{agent: a, hardening: hardening.NewMetrics(registry)}
 	gauge := func(name, help string, holds func() bool) {
 		promauto.With(registry).NewGaugeFunc(prometheus.GaugeOpts{Name: "hookfleet_agent_" + name, Help: help}, func() float64 {
 			if holds() {

@@ -38,7 +38,7 @@ and 2 for unusable input or no hub.`,
 		commandGroup("get", "List policies or clusters", newGetPoliciesCommand(a), newGetClustersCommand(a)),
 		newHistoryCommand(a), newDiffCommand(a), newDenialsCommand(a), newViolationsCommand(a),
 		newDashboardCommand(a))
-	addSection("Work without a hub", newCheckCommand(a), newTestCommand(a))
+	addSection("Test and harden", newCheckCommand(a), newTestCommand(a), newHardeningCommand(a))
 	addSection("Manage clusters, people and the hub",
 		newTokenCommand(a),
 		commandGroup("cluster", "Label, revoke or remove a cluster",

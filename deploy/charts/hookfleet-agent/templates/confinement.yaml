@@ -47,8 +47,15 @@ spec:
     - expression: >-
         request.userInfo.username != 'system:serviceaccount:{{ $namespace }}:hookfleet-serve' ||
         request.userInfo.?extra[?'authentication.kubernetes.io/pod-name'].orValue([]).exists(pod,
-        object.metadata.name == 'hookfleet-report-' + pod)
+        object.metadata.name in ['hookfleet-report-' + pod, 'hookfleet-node-' + pod])
       message: a webhook pod may write only its own report
+      reason: Forbidden
+    # Kubernetes 1.30 and newer name the pod's node in its token.
+    - expression: >-
+        request.userInfo.username != 'system:serviceaccount:{{ $namespace }}:hookfleet-serve' ||
+        !object.?data.node.hasValue() ||
+        object.data.node in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+      message: a webhook pod may report only on its own node
       reason: Forbidden
     - expression: >-
         request.userInfo.username != 'system:serviceaccount:{{ $namespace }}:hookfleet-sync' ||

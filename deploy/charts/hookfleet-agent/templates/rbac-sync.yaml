@@ -9,6 +9,13 @@
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [hookfleet-sync], verbs: [get, update]}
+- {apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [hookfleet-kubelet-reader], verbs: [create]}
+{{- end }}
+
+{{- define "hookfleet.hardeningRules" }}
+# The control plane's mirror pods, and kube-proxy's configuration.
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [kube-proxy, kube-proxy-config], verbs: [get]}
 {{- end }}
 
 {{- define "hookfleet.syncClusterRules" }}
@@ -33,7 +40,15 @@ metadata: {{- include "hookfleet.metadata" (dict "root" . "name" "hookfleet-sync
 {{- $sync := dict "root" . "name" "hookfleet-sync" "account" "hookfleet-sync" }}
 {{ include "hookfleet.grant" (merge (dict "rules" (include "hookfleet.syncRules" .)) $sync) }}
 {{ include "hookfleet.grant" (merge (dict "rules" (include "hookfleet.syncClusterRules" .) "clusterScoped" true) $sync) }}
+{{ include "hookfleet.grant" (merge (dict "name" "hookfleet-hardening" "namespace" "kube-system" "rules" (include "hookfleet.hardeningRules" .)) $sync) }}
 {{- range .Values.rbac.clientCAs }}
 {{- $rules := printf `- {apiGroups: [""], resources: [configmaps], resourceNames: [%q], verbs: [get]}` .name }}
 {{ include "hookfleet.grant" (merge (dict "name" (printf "hookfleet-read-%s" .name) "namespace" .namespace "rules" $rules) $sync) }}
 {{- end }}
+---
+# A kubelet sees the token that it is asked with, so sync asks with one that can do nothing else.
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "hookfleet.metadata" (dict "root" . "name" "hookfleet-kubelet-reader") | nindent 2 }}
+{{- $configz := `- {apiGroups: [""], resources: [nodes/configz], verbs: [get]}` }}
+{{ include "hookfleet.grant" (dict "root" . "name" "hookfleet-kubelet-reader" "account" "hookfleet-kubelet-reader" "rules" $configz "clusterScoped" true) }}
