@@ -40,7 +40,7 @@ func (c *celCheck) selects(e *evaluation) bool {
 	if !c.constraints.selectsResource(request) || !c.bound.selectsResource(request) || exemptFromPolicies(request) {
 		return false
 	}
-	asSent := namedBy(c.constraints.ResourceRules, request, request.Resource)
+	asSent := hasOneVersion(request.Resource.Group) || namedBy(c.constraints.ResourceRules, request, request.Resource)
 	// Each version that a request is converted to has a review of its own, unless there is only one webhook.
 	if e.hooks != AllHooks && (!asSent || request.converted() && namedBy(c.constraints.ResourceRules, request, request.RequestResource)) {
 		return false

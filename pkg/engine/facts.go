@@ -19,8 +19,9 @@ const (
 // locator walks an object, and says where the wanted values are.
 type locator struct {
 	wanted func(*document.Value) bool
-	found  func(value *document.Value, path string)
-	trail  []position
+	// found returns whether to look further.
+	found func(value *document.Value, path string) bool
+	trail []position
 }
 
 // position is a member of an object if index is negative, and otherwise an item of a list.
@@ -29,20 +30,23 @@ type position struct {
 	index int
 }
 
-func (l *locator) walk(v *document.Value) {
-	if l.wanted(v) {
-		l.found(v, l.path())
+// walk goes backwards, since the spec comes after the managed fields. It returns whether to look further.
+func (l *locator) walk(v *document.Value) bool {
+	if l.wanted(v) && !l.found(v, l.path()) {
+		return false
 	}
 	children := v.Children()
-	for i := range children {
+	for i := len(children) - 1; i >= 0; i-- {
 		at := position{&children[i], i}
 		if v.Kind() == document.Object {
 			at.index = -1
 		}
-		l.trail = append(l.trail, at)
-		l.walk(at.value)
+		if l.trail = append(l.trail, at); !l.walk(at.value) {
+			return false
+		}
 		l.trail = l.trail[:len(l.trail)-1]
 	}
+	return true
 }
 
 // path calls a list's item by its name if it has one, which also stays the same when others are added.
@@ -100,7 +104,7 @@ func identifyFacts(object *document.Value, facts []expression.Fact) map[reason]b
 	}
 	(&locator{
 		wanted: func(v *document.Value) bool { return about[v] != nil },
-		found: func(v *document.Value, path string) {
+		found: func(v *document.Value, path string) bool {
 			for _, fact := range about[v] {
 				r := reason{observation: fact.Observation, path: path, key: fact.Key}
 				if fact.Observation == expression.Is {
@@ -108,6 +112,7 @@ func identifyFacts(object *document.Value, facts []expression.Fact) map[reason]b
 				}
 				reasons[r] = true
 			}
+			return true
 		},
 	}).walk(object)
 	return reasons
@@ -137,13 +142,14 @@ func describeFacts(request *Request, facts []expression.Fact, message string) st
 		}
 		return false
 	}
-	l.found = func(v *document.Value, path string) {
+	l.found = func(v *document.Value, path string) bool {
 		inList := slices.ContainsFunc(l.trail, func(at position) bool { return at.index >= 0 })
 		for i := range facts {
 			if facts[i].Value == v {
 				places[i], anyInList = place{path, true, inList}, anyInList || inList
 			}
 		}
+		return slices.ContainsFunc(places, func(at place) bool { return !at.located })
 	}
 	l.walk(object)
 

@@ -57,7 +57,7 @@ var forms = map[Type][]string{
 		"$strings.exists(@string, $bool)", "$list.all(@int, @any, $bool)", "$items.exists(@int, @item, $bool)", "$strings.existsOne(@int, @string, $bool)",
 		"$map.all(k, k != 'a')", "$map.exists(k, v, k == 'a' && v == 'web')", "$optional.hasValue()", "sets.contains($strings, $strings)",
 		"sets.intersects($strings, $strings)", "$quantity.isGreaterThan($quantity)", "($quantity == $quantity)", "(dyn($quantity) != $any)",
-		"$quantity.isInteger()", "isQuantity($string)", "isIP($string)", "isURL($string)", "(type($any) == string)", "(type($any) == map)",
+		"$quantity.isInteger()", "quantity($string).isLessThan($quantity)", "isQuantity($string)", "isIP($string)", "isURL($string)", "(type($any) == string)", "(type($any) == map)",
 		"format.dns1123Label().validate($string).hasValue()", "cidr('10.0.0.0/8').containsIP($string)", "isSemver($string)", "$strings.isSorted()",
 	},
 	Int: {

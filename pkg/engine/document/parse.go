@@ -238,7 +238,7 @@ func (p *Parser) unusualString(i, end int) (string, int) {
 			return "", p.fail(end, "control character in a string")
 		case c == '\\':
 			end++
-			escaped, common = true, common && strings.IndexByte(commonEscapes, at(s, end)) >= 0
+			escaped, common = true, common && (at(s, end) == '"' || strings.IndexByte(commonEscapes, at(s, end)) >= 0)
 		}
 	}
 	end++
@@ -262,15 +262,20 @@ func (p *Parser) unescape(text string) string {
 		p.unescaped.Grow(max(len(text), 512))
 	}
 	start := p.unescaped.Len()
-	for {
-		plain, rest, escaped := strings.Cut(text, `\`)
-		p.unescaped.WriteString(plain)
-		if !escaped {
-			return p.unescaped.String()[start:]
+	plain := 0
+	for i := 0; i < len(text); i++ {
+		if text[i] != '\\' {
+			continue
 		}
-		p.unescaped.WriteByte("\"\\\n\r\t"[strings.IndexByte(commonEscapes, rest[0])])
-		text = rest[1:]
+		p.unescaped.WriteString(text[plain:i])
+		i++
+		if plain = i; text[i] != '"' {
+			p.unescaped.WriteByte("\"\\\n\r\t"[strings.IndexByte(commonEscapes, text[i])])
+			plain++
+		}
 	}
+	p.unescaped.WriteString(text[plain:])
+	return p.unescaped.String()[start:]
 }
 
 func (p *Parser) word(i int, word string) int {

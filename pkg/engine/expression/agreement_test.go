@@ -226,6 +226,13 @@ var oddities = []string{
 	`object.spec.tags[dyn(0u)]`,
 	`object.spec[dyn(null)]`,
 	`{'a': 1}[dyn(null)]`,
+	`['Job', 'Pod'].all(k, object.kind != k)`,
+	`['Job', 'Pod'].exists(k, object.kind == k) || object.kind != 'Job' && object.kind in ['Pod']`,
+	`object.kind == 'Job' && object.kind == 'Pod'`,
+	`object.kind != 'Job' || object.kind != 'Pod'`,
+	`object.kind in 'Pod'.split('') || object.kind in ['Pod', 'Job'] || object.kind == ['Pod']`,
+	`[object.spec].all(object, object.kind == 'Pod')`,
+	`quantity('0.25Gi').compareTo(quantity('256Mi')) + quantity('1n').compareTo(quantity('1m')) + quantity('9Ei').compareTo(quantity('1e30'))`,
 	`int('x') == 1`,
 	`[?object.spec.name]`,
 	`'a'.find('(')`,
@@ -250,7 +257,7 @@ var oddities = []string{
 	`namespaceObject.metadata.name`,
 }
 
-const oddObject = `{"spec": {"name": "first", "name": "a", "tags": ["b", "a", "b"], "labels": {"a": "web"}, "count": 1.0}}`
+const oddObject = `{"kind": "Pod", "spec": {"name": "first", "name": "a", "tags": ["b", "a", "b"], "labels": {"a": "web"}, "count": 1.0}}`
 
 func oddPair(t testing.TB) *pair {
 	p := newPair(t)
@@ -264,7 +271,7 @@ func oddPair(t testing.TB) *pair {
 func TestClosuresShareTheInterpretersOddities(t *testing.T) {
 	p := oddPair(t)
 	for _, source := range oddities {
-		require.NotEmpty(t, p.compare(t, source, oddObject), source)
+		require.NotEmpty(t, p.compare(t, source, oddObject, `{"kind": "Job"}`, `{"kind": ""}`, `{"kind": 1}`, `{}`), source)
 	}
 }
 

@@ -48,8 +48,11 @@ func callName(e ast.Expr) string {
 
 func (p *planner) planAttribute(e ast.Expr) plan {
 	chain := p.planChain(e, nil)
-	if e.Kind() != ast.SelectKind || !e.AsSelect().IsTestOnly() || chain.test != nil {
+	if e.Kind() != ast.SelectKind || !e.AsSelect().IsTestOnly() {
 		return chain
+	}
+	if chain.presence != nil {
+		return plan{test: chain.presence}
 	}
 	evaluate := chain.evaluator()
 	return p.fold(plan{test: func(f *Frame) truth { return presence(evaluate(f)) }}, chain)
@@ -145,51 +148,72 @@ func (p *planner) chain(start plan, steps []step, unwrap bool) plan {
 	case len(names) < len(steps) || p.tracing:
 		steps = slices.Clip(steps)
 		result.evaluate = func(f *Frame) any { return f.follow(from(f), steps, unwrap) }
-	case steps[len(steps)-1].test:
-		result = testFields(from, names, unwrap)
 	default:
-		result.evaluate = selectFields(from, names, unwrap)
+		c := &fieldChain{origin: start.origin, from: from, names: names, test: steps[len(steps)-1].test, unwrap: unwrap}
+		if result.evaluate = c.read; c.test {
+			result.evaluate, result.presence = func(f *Frame) any { return c.follow(f, from(f)) }, c.has
+		}
 	}
 	return p.fold(result, operands...)
 }
 
-// selectFields is the commonest chain, a.b.c, without a conversion at each step.
-func selectFields(from evaluator, names []string, unwrap bool) evaluator {
-	return func(f *Frame) any {
-		start := from(f)
-		m, ok := start.(*jsonMap)
-		if !ok {
-			return f.followNames(start, names, false, unwrap)
-		}
-		f.cost += 1 + len(names)
-		if v := m.json().At(names...); v != nil {
-			return fromJSON(v)
-		}
-		return nil
-	}
+// origin says where a value can be read without a call: nowhere if zero, in the object, or in a slot.
+type origin int32
+
+const (
+	theObject origin = 1 + iota
+	firstSlot
+)
+
+// fieldChain is the commonest chain, a.b.c or has(a.b.c), which needs no conversion at each step.
+type fieldChain struct {
+	names        []string
+	from         evaluator
+	origin       origin
+	test, unwrap bool
 }
 
-// testFields is has(a.b.c). On an optional it gives an optional, which only planAttribute turns into a boolean.
-func testFields(from evaluator, names []string, unwrap bool) plan {
-	parents, last := names[:len(names)-1], names[len(names)-1]
-	return plan{evaluate: func(f *Frame) any {
-		start := from(f)
-		if m, ok := start.(*jsonMap); ok {
-			if parent := m.json().At(parents...); parent.Kind() == document.Object {
-				f.cost += len(names)
-				return types.Bool(parent.Get(last) != nil)
-			}
-		}
-		return f.followNames(start, names, true, unwrap)
-	}}
+func (c *fieldChain) start(f *Frame) any {
+	switch {
+	case c.origin >= firstSlot:
+		return f.locals[c.origin-firstSlot]
+	case c.origin == theObject && f.Object != nil:
+		return (*jsonMap)(f.Object)
+	}
+	return c.from(f)
 }
 
-func (f *Frame) followNames(start any, names []string, test, unwrap bool) any {
-	steps := make([]step, len(names))
-	for i, name := range names {
-		steps[i] = step{name: name, named: true, test: test && i == len(names)-1}
+func (c *fieldChain) read(f *Frame) any {
+	start := c.start(f)
+	m, ok := start.(*jsonMap)
+	if !ok {
+		return c.follow(f, start)
 	}
-	return f.follow(start, steps, unwrap)
+	f.cost += 1 + len(c.names)
+	if v := m.json().At(c.names...); v != nil {
+		return fromJSON(v)
+	}
+	return nil
+}
+
+func (c *fieldChain) has(f *Frame) truth {
+	start, last := c.start(f), len(c.names)-1
+	if m, ok := start.(*jsonMap); ok {
+		if parent := m.json().At(c.names[:last]...); parent.Kind() == document.Object {
+			f.cost += len(c.names)
+			return truthOf(parent.Get(c.names[last]) != nil)
+		}
+	}
+	return presence(c.follow(f, start))
+}
+
+// follow takes the general way, from a start that is not an object of a document.
+func (c *fieldChain) follow(f *Frame, start any) any {
+	steps := make([]step, len(c.names))
+	for i, name := range c.names {
+		steps[i] = step{name: name, named: true, test: c.test && i == len(c.names)-1}
+	}
+	return f.follow(start, steps, c.unwrap)
 }
 
 // follow is cel-go's applyQualifiers.

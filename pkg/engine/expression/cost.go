@@ -154,7 +154,10 @@ func chargeFor(function string) func(*Frame, []ref.Val) {
 			}
 		}
 	case "quantity", "isQuantity":
-		return chargeQuantity
+		return func(f *Frame, args []ref.Val) {
+			text, _ := textOf(args[0])
+			f.charge(quantityCost(text))
+		}
 	case "cel.@mapInsert":
 		return func(f *Frame, args []ref.Val) {
 			if m, ok := args[1].(traits.Mapper); ok {
@@ -217,13 +220,15 @@ func chargeSearch(f *Frame, args []ref.Val) {
 	}
 }
 
-func chargeQuantity(f *Frame, args []ref.Val) {
-	text, _ := textOf(args[0])
+func quantityCost(text string) int {
+	if len(text) <= maxExponentDigits+2 {
+		return 1
+	}
 	if i := strings.LastIndexAny(text, "eE"); i > 0 && strings.Trim(text[:i], "+-.0123456789") == "" {
 		exponent := strings.TrimLeft(text[i+1:], "+-0")
 		if len(exponent) > maxExponentDigits && strings.Trim(exponent, "0123456789") == "" {
-			f.Stop(errCostLimit)
+			return celconfig.PerCallLimit + 1
 		}
 	}
-	f.charge(1 + len(text)/bytesPerStep*(1+len(text)/10000))
+	return 1 + len(text)/bytesPerStep*(1+len(text)/10000)
 }

@@ -45,7 +45,9 @@ func (l *loop) open(f *Frame, c *cursor) bool {
 		c.values = itemsOf(over)
 		f.charge(len(c.values) / itemsPerStep)
 	case traits.Mapper:
-		c.isMap = true
+		if c.isMap = true; over.Size() == types.IntZero {
+			break
+		}
 		for keys := over.Iterator(); keys.HasNext() == types.True; {
 			key := keys.Next()
 			c.keys, c.values = append(c.keys, fromCEL(key)), append(c.values, fromCEL(over.Get(key)))

@@ -25,6 +25,9 @@ func (p *planner) planCall(e ast.Expr) plan {
 	if e.AsCall().IsMemberFunction() {
 		operands = append([]ast.Expr{e.AsCall().Target()}, operands...)
 	}
+	if comparison, ok := p.planComparison(name, operands); ok {
+		return comparison
+	}
 	args := p.planAll(operands)
 	var result plan
 	switch name {
@@ -47,7 +50,7 @@ func (p *planner) planCall(e ast.Expr) plan {
 		}
 		result = p.planFunction(fn, args, operands)
 	}
-	return p.fold(result, args...)
+	return p.fold(p.kindTestOf(name, operands, args).shortcut(result), args...)
 }
 
 // terms flattens a && b && c.
@@ -83,7 +86,7 @@ func (p *planner) junction(terms []plan, decisive truth) plan {
 			return f.traceJunction(len(tests), decisive, func(i int) truth { return tests[i](f) })
 		}}
 	}
-	return plan{test: func(f *Frame) truth {
+	return joinKindTests(terms, decisive).shortcut(plan{test: func(f *Frame) truth {
 		result := decisive ^ 1
 		for _, test := range tests {
 			switch test(f) {
@@ -94,7 +97,7 @@ func (p *planner) junction(terms []plan, decisive truth) plan {
 			}
 		}
 		return result
-	}}
+	}})
 }
 
 func not(test predicate) plan {
@@ -119,6 +122,9 @@ func equality(left, right plan, whenEqual truth) plan {
 			}
 			return f.equal(value, second(f), whenEqual)
 		}}
+	}
+	if constant := right.constant; constant != nil {
+		return plan{test: func(f *Frame) truth { return f.equal(first(f), constant, whenEqual) }}
 	}
 	return plan{test: func(f *Frame) truth { return f.equal(first(f), second(f), whenEqual) }}
 }
@@ -185,6 +191,15 @@ func (p *planner) planFunction(fn *function, args []plan, operands []ast.Expr) p
 		return textTest(fn, args, strings.Contains)
 	case overloads.Size:
 		return size(fn, args[0].evaluator())
+	case overloads.TypeConvertString:
+		operand := args[0].evaluator()
+		return plan{evaluate: func(f *Frame) any {
+			value := operand(f)
+			if _, isText := textOf(value); isText {
+				return value
+			}
+			return fn.call(f, value)
+		}}
 	case overloads.TypeConvertDyn:
 		return plan{evaluate: args[0].evaluator()}
 	case overloads.Matches, "find", "findAll":
@@ -194,9 +209,12 @@ func (p *planner) planFunction(fn *function, args []plan, operands []ast.Expr) p
 }
 
 func textTest(fn *function, args []plan, test func(text, part string) bool) plan {
-	first, second, scans := args[0].evaluator(), args[1].evaluator(), fn.name == overloads.Contains
+	first, second, constant, scans := args[0].evaluator(), args[1].evaluator(), args[1].constant, fn.name == overloads.Contains
 	return plan{test: func(f *Frame) truth {
-		left, right := first(f), second(f)
+		left, right := first(f), constant
+		if right == nil {
+			right = second(f)
+		}
 		text, isText := textOf(left)
 		part, isPart := textOf(right)
 		if !isText || !isPart {

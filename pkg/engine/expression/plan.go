@@ -42,11 +42,17 @@ func truthOfValue(value any) truth {
 	return failed
 }
 
-// plan is a planned node: exactly one of its fields is set.
+// plan is a planned node: exactly one of constant, evaluate and test is set.
 type plan struct {
 	constant any
 	evaluate evaluator
 	test     predicate
+
+	// These let the node's reader take a shorter way. onKind describes test, origin describes evaluate, and
+	// presence is evaluate as the result of has().
+	onKind   *kindTest
+	origin   origin
+	presence predicate
 }
 
 func (p plan) evaluator() evaluator {
@@ -165,7 +171,7 @@ func (p *planner) planIdent(e ast.Expr) plan {
 			return plan{constant: l.constant}
 		}
 		slot := l.slot
-		return plan{evaluate: func(f *Frame) any { return f.locals[slot] }}
+		return plan{origin: firstSlot + origin(slot), evaluate: func(f *Frame) any { return f.locals[slot] }}
 	}
 	if reference := p.checked.ReferenceMap()[e.ID()]; reference != nil && reference.Value != nil {
 		return plan{constant: reference.Value}
@@ -173,7 +179,7 @@ func (p *planner) planIdent(e ast.Expr) plan {
 	name, u := p.global(e), p.unit
 	switch name {
 	case admissioncel.ObjectVarName:
-		return plan{evaluate: func(f *Frame) any { return fromJSON(f.Object) }}
+		return plan{origin: theObject, evaluate: func(f *Frame) any { return fromJSON(f.Object) }}
 	case admissioncel.OldObjectVarName:
 		p.reads |= ReadsOldObject
 	case admissioncel.NamespaceVarName:

@@ -89,6 +89,10 @@ type Frame struct {
 	stopped          error
 	purpose          Purpose
 
+	// kind is that of kindOf, or "".
+	kindOf *document.Value
+	kind   string
+
 	locals    []any
 	variables []variableState
 	operands  []any
