@@ -208,17 +208,15 @@ func (r *rule) setActions(actions []registrationv1.ValidationAction, path *field
 	return errs
 }
 
-// Notes says where the policy is valid but likely not what its author meant.
-func (p *Policy) Notes() (notes []string) {
-	for _, r := range p.rules {
-		if c, ok := r.check.(*celCheck); ok && c.params != nil && len(c.params.byNamespace) == 0 {
-			outcome := "passes"
-			if c.params.required && !r.ignoreErrors {
-				outcome = "is denied"
-			}
-			notes = append(notes, fmt.Sprintf("binding %q finds no parameters among the policy's documents, so every request "+
-				"that it matches %s; parameters are never read from a cluster", r.binding, outcome))
-		}
+// note warns of a binding that is valid but likely a mistake.
+func (c *celCheck) note(r *rule) []string {
+	if c.params == nil || len(c.params.byNamespace) > 0 {
+		return nil
 	}
-	return notes
+	outcome := "passes"
+	if c.params.required && !r.ignoreErrors {
+		outcome = "is denied"
+	}
+	return []string{fmt.Sprintf("binding %q finds no parameters among the policy's documents, so every request "+
+		"that it matches %s; parameters are never read from a cluster", r.binding, outcome)}
 }

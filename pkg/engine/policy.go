@@ -3,6 +3,7 @@
 package engine
 
 import (
+	"slices"
 	"strings"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
@@ -17,6 +18,7 @@ type Policy struct {
 	rules      []*rule
 	exceptions exceptions
 	needs      Needs
+	notes      []string
 }
 
 // rule is a guard rail, or a ValidatingAdmissionPolicy under one of its bindings.
@@ -60,6 +62,8 @@ func Compile(source *api.Policy) (*Policy, field.ErrorList) {
 		r, railErrs := compileGuardRail(rail, field.NewPath("spec", "guardRails").Index(i))
 		p.rules, errs = append(p.rules, withCompanions(r)...), append(errs, railErrs...)
 	}
+	implied, notes, hardeningErrs := compileHardening(source.GetSpec())
+	p.rules, p.notes, errs = append(p.rules, implied...), notes, append(errs, hardeningErrs...)
 	bound, documentErrs := compileDocuments(source.GetDocuments(), p.rules)
 	p.rules, errs = append(p.rules, bound...), append(errs, documentErrs...)
 
@@ -72,6 +76,9 @@ func Compile(source *api.Policy) (*Policy, field.ErrorList) {
 		if c, ok := r.check.(clusterCheck); ok {
 			c.addNeeds(&p.needs)
 		}
+		if c, ok := r.check.(*celCheck); ok {
+			p.notes = append(p.notes, c.note(r)...)
+		}
 	}
 	return p, nil
 }
@@ -81,6 +88,9 @@ func (p *Policy) Name() string { return p.name }
 
 // Needs says what the policy asks of the cluster.
 func (p *Policy) Needs() Needs { return p.needs }
+
+// Notes says where the policy is valid but likely not what its author meant.
+func (p *Policy) Notes() []string { return slices.Clone(p.notes) }
 
 // compileGuardRail returns a rule even beside errors, so that an exception that names it is not reported too.
 func compileGuardRail(rail *api.GuardRail, path *field.Path) (*rule, field.ErrorList) {
