@@ -52,9 +52,11 @@ func (f *Frame) checkDeadline() {
 		err = context.DeadlineExceeded
 	}
 	if err != nil {
-		f.Stop(fmt.Errorf("operation interrupted: %w", err))
+		f.Stop(interrupted(err))
 	}
 }
+
+func interrupted(cause error) error { return fmt.Errorf("operation interrupted: %w", cause) }
 
 // traverse guards work that goes through all of a value, and returns its weight. Kubernetes charges only for the
 // top level, so such work counts towards the next look at the clock but not towards the limit.
@@ -112,6 +114,16 @@ func length(value ref.Val) int {
 	}
 	n, _ := lengthOf(value)
 	return n
+}
+
+// canRunAway names the functions whose work or result can be far larger than their operands.
+func canRunAway(function string) bool {
+	switch function {
+	case "replace", "join", "format", "flatten", "lists.range", "distinct", "sets.contains", "sets.intersects",
+		"sets.equivalent", "indexOf", "lastIndexOf", "quantity", "isQuantity":
+		return true
+	}
+	return false
 }
 
 // chargeFor returns how a function is charged. Unless named here, it reads its operands once and makes no more.

@@ -1,6 +1,7 @@
 package expression
 
 import (
+	"cmp"
 	"fmt"
 	"hash/crc32"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/google/cel-go/common/ast"
 	"github.com/google/cel-go/common/functions"
+	"github.com/google/cel-go/common/types"
 	"github.com/google/cel-go/common/types/ref"
 	"github.com/google/cel-go/common/types/traits"
 )
@@ -36,20 +38,20 @@ var bindings = sync.OnceValue(func() map[string]*functions.Overload {
 
 // function returns nil for a call that only the interpreter can make.
 func (p *planner) function(e ast.Expr) *function {
-	fn := &function{name: callName(e), charge: chargeFor(callName(e))}
 	if overloads := p.checked.GetOverloadIDs(e.ID()); len(overloads) == 1 {
-		fn.overload, fn.binding = overloads[0], bindings()[overloads[0]]
+		return findFunction(callName(e), overloads[0])
 	}
-	if fn.binding == nil {
-		fn.binding = bindings()[fn.name]
-	}
-	if fn.binding == nil || fn.binding.NonStrict {
-		return nil
-	}
-	return fn
+	return findFunction(callName(e), "")
 }
 
-// call dispatches as the interpreter's evalUnary, evalBinary and evalVarArgs do.
+func findFunction(name, overload string) *function {
+	binding := cmp.Or(bindings()[overload], bindings()[name])
+	if binding == nil || binding.NonStrict {
+		return nil
+	}
+	return &function{name: name, overload: overload, binding: binding, charge: chargeFor(name)}
+}
+
 func (fn *function) call(f *Frame, operands ...any) any {
 	args := f.arguments[:0]
 	for _, operand := range operands {
@@ -61,18 +63,23 @@ func (fn *function) call(f *Frame, operands ...any) any {
 	}
 	f.arguments = args
 	fn.charge(f, args)
+	return fromCEL(fn.dispatch(args))
+}
+
+// dispatch does as the interpreter's evalUnary, evalBinary and evalVarArgs do.
+func (fn *function) dispatch(args []ref.Val) ref.Val {
 	switch b := fn.binding; {
 	case b.OperandTrait != 0 && !args[0].Type().HasTrait(b.OperandTrait):
 		if receiver, ok := args[0].(traits.Receiver); ok && args[0].Type().HasTrait(traits.ReceiverType) {
-			return fromCEL(receiver.Receive(fn.name, fn.overload, args[1:]))
+			return receiver.Receive(fn.name, fn.overload, args[1:])
 		}
-		return nil
+		return types.NewErr("no such overload: %s", fn.name)
 	case len(args) == 1 && b.Unary != nil:
-		return fromCEL(b.Unary(args[0]))
+		return b.Unary(args[0])
 	case len(args) == 2 && b.Binary != nil:
-		return fromCEL(b.Binary(args[0], args[1]))
+		return b.Binary(args[0], args[1])
 	default:
-		return fromCEL(b.Function(args...))
+		return b.Function(args...)
 	}
 }
 

@@ -2,6 +2,7 @@ package expression
 
 import (
 	"context"
+	"time"
 
 	"github.com/google/cel-go/cel"
 	"github.com/google/cel-go/common/types"
@@ -18,12 +19,35 @@ import (
 func (p *Program) interpret(f *Frame) (ref.Val, error) {
 	ctx, cancel := context.WithDeadline(f.Context, f.Deadline)
 	defer cancel()
+	if err := ctx.Err(); err != nil {
+		return nil, interrupted(err)
+	}
 	a := &activation{ctx: ctx, frame: f, unit: p.unit, resolved: map[string]any{}}
 	value, err := a.evaluate(p)
 	if f.stopped != nil {
 		return nil, f.stopped
 	}
 	return value, err
+}
+
+// guardCall stops a single call that would run away. The interpreter counts a call's cost only once it is made.
+func guardCall(node interpreter.InterpretableV2) (interpreter.InterpretableV2, error) {
+	call, ok := node.(interpreter.InterpretableCall)
+	if !ok || !canRunAway(call.Function()) {
+		return node, nil
+	}
+	fn := findFunction(call.Function(), call.OverloadID())
+	if fn == nil {
+		return node, nil
+	}
+	return interpreter.NewCall(call.ID(), call.Function(), call.OverloadID(), call.Args(), func(args ...ref.Val) ref.Val {
+		f := &Frame{Context: context.Background(), Deadline: time.Now().Add(time.Hour)}
+		f.Begin(Validation)
+		if f.run(&Program{unit: &unit{}}, func(f *Frame) any { fn.charge(f, args); return nil }); f.stopped != nil {
+			panic(interpreter.EvalCancelledError{Cause: interpreter.CostLimitExceeded, Message: f.stopped.Error()})
+		}
+		return fn.dispatch(args)
+	}), nil
 }
 
 // activation gives the interpreter its inputs, each converted at first use.
@@ -40,7 +64,7 @@ func (a *activation) evaluate(p *Program) (ref.Val, error) {
 		if err != nil {
 			return nil, err
 		}
-		return env.Program(checked, cel.InterruptCheckFrequency(celconfig.CheckFrequency))
+		return env.Program(checked, cel.InterruptCheckFrequency(celconfig.CheckFrequency), cel.CustomDecoratorV2(guardCall))
 	})
 	if err != nil {
 		return nil, err
@@ -65,7 +89,7 @@ func (a *activation) ResolveName(name string) (any, bool) {
 
 func (a *activation) resolve(name string) (any, bool) {
 	if read := jsonInput(name); read != nil {
-		return types.DefaultTypeAdapter.NativeToValue(read(a.frame).Interface()), true
+		return a.frame.decode(read(a.frame)), true
 	}
 	switch name {
 	case admissioncel.AuthorizerVarName, admissioncel.RequestResourceAuthorizerVarName:
@@ -89,6 +113,17 @@ func (a *activation) resolve(name string) (any, bool) {
 		return a.unit.lookupsMap(a.frame), true
 	}
 	return nil, false
+}
+
+// decode converts a document once for a request, however many expressions fail on it.
+func (f *Frame) decode(v *document.Value) ref.Val {
+	if f.decoded == nil {
+		f.decoded = map[*document.Value]ref.Val{}
+	}
+	if f.decoded[v] == nil {
+		f.decoded[v] = types.DefaultTypeAdapter.NativeToValue(v.Interface())
+	}
+	return f.decoded[v]
 }
 
 // jsonInput returns the reader of an input that is a JSON document, or nil.

@@ -100,6 +100,7 @@ type Frame struct {
 	recent    [recentCalls]recentCall
 	facts     []Fact
 	tracing   bool
+	decoded   map[*document.Value]ref.Val
 }
 
 type variableState struct {

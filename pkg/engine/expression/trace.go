@@ -3,6 +3,7 @@ package expression
 import (
 	"slices"
 	"strconv"
+	"time"
 
 	"hookfleet.dev/hookfleet/pkg/engine/document"
 )
@@ -40,9 +41,9 @@ type Explanation struct {
 	Facts []Fact
 }
 
-// Explain evaluates a validation again, and returns false if it holds or cannot be explained. It begins anew.
+// Explain evaluates a validation again, and returns false if it holds or cannot be explained in time. It begins anew.
 func (p *Program) Explain(f *Frame) (Explanation, bool) {
-	if p.run == nil {
+	if p.run == nil || time.Now().After(f.Deadline) {
 		return Explanation{}, false
 	}
 	f.Begin(Validation)
