@@ -2,6 +2,7 @@ package hardening
 
 import (
 	"cmp"
+	"encoding/json"
 	"maps"
 	"reflect"
 	"slices"
@@ -102,6 +103,7 @@ func collectFields(t reflect.Type, prefix string, into map[string]*configField) 
 			continue
 		case t == reflect.TypeFor[metav1.Duration]():
 			field.kind = kindDuration
+		case reflect.PointerTo(t).Implements(reflect.TypeFor[json.Unmarshaler]()): // A quantity, say.
 		case t.Kind() == reflect.Struct:
 			collectFields(t, field.path+".", into)
 			continue
