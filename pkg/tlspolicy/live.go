@@ -72,6 +72,9 @@ func (l *Live) Set(settings *api.TLS) error {
 	return nil
 }
 
+// MinVersion returns the lowest version that new connections may use.
+func (l *Live) MinVersion() uint16 { return l.profile.Load().minVersion }
+
 func (l *Live) retire(c *connection) {
 	l.retiring.Add(1)
 	c.closer = time.AfterFunc(l.grace, func() {

@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"hookfleet.dev/hookfleet/pkg/engine"
+	"hookfleet.dev/hookfleet/pkg/mirror"
 )
 
 // callTimeout keeps a wait for the API server inside the shortest hook's timeout.
@@ -48,8 +49,8 @@ type watches struct {
 }
 
 type watch struct {
-	store cache.Store
-	stop  context.CancelFunc
+	*mirror.Mirror
+	stop context.CancelFunc
 }
 
 // New returns a cache that watches nothing yet, and nothing after ctx has ended.
@@ -102,27 +103,23 @@ func (c *Cache) Need(policies []*engine.Policy) {
 }
 
 func (c *Cache) watchNamespaces() *watch {
-	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.NewListWatchFromClient(c.core.RESTClient(), "namespaces", metav1.NamespaceAll, fields.Everything()),
-		ObjectType:    &corev1.Namespace{},
-		Handler:       cache.ResourceEventHandlerFuncs{},
-		Transform: func(object any) (any, error) {
-			if namespace, ok := object.(*corev1.Namespace); ok {
-				namespace.ManagedFields = nil
-			}
-			return object, nil
-		},
+	return c.start(mirror.Options{
+		Source: cache.NewListWatchFromClient(c.core.RESTClient(), "namespaces", metav1.NamespaceAll, fields.Everything()), Example: &corev1.Namespace{},
 	})
+}
+
+func (c *Cache) start(options mirror.Options) *watch {
 	ctx, stop := context.WithCancel(c.lifetime)
-	go informer.RunWithContext(ctx)
-	return &watch{store, stop}
+	w := &watch{mirror.New(options), stop}
+	go w.Run(ctx)
+	return w
 }
 
 // Namespace asks the API server when the cache has no answer, as for a namespace that was created a moment ago.
 func (c *Cache) Namespace(ctx context.Context, name string) (*corev1.Namespace, error) {
 	if namespaces := c.watches.Load().namespaces; namespaces != nil {
-		if item, found, _ := namespaces.store.GetByKey(name); found {
-			return item.(*corev1.Namespace), nil
+		if namespace, found := namespaces.Get("", name).(*corev1.Namespace); found {
+			return namespace, nil
 		}
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)

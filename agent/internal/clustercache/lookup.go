@@ -18,6 +18,7 @@ import (
 
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/engine/document"
+	"hookfleet.dev/hookfleet/pkg/mirror"
 )
 
 type resource struct{ apiVersion, plural string }
@@ -28,9 +29,8 @@ func (r resource) String() string { return r.plural + " of " + r.apiVersion }
 
 // list follows every object of one resource.
 type list struct {
-	watch
+	*watch
 	resource resource
-	synced   <-chan struct{}
 	// failure is why the last attempt to list failed, if it did; failed closes at the first.
 	failure atomic.Pointer[error]
 	failed  chan struct{}
@@ -51,8 +51,8 @@ func (c *Cache) watchList(r resource) *list {
 	client := c.dynamic.Resource(version.WithResource(r.plural))
 	l := &list{resource: r, failed: make(chan struct{})}
 	fail := sync.OnceFunc(func() { close(l.failed) })
-	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: &cache.ListWatch{
+	l.watch = c.start(mirror.Options{
+		Source: &cache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 				objects, err := client.List(ctx, options)
 				if l.note(err) {
@@ -68,15 +68,8 @@ func (c *Cache) watchList(r resource) *list {
 				return events, err
 			},
 		},
-		ObjectType: &unstructured.Unstructured{},
-		Transform:  index,
-		Handler: cache.ResourceEventHandlerFuncs{
-			AddFunc: l.changed, DeleteFunc: l.changed, UpdateFunc: func(_, object any) { l.changed(object) },
-		},
+		Example: &unstructured.Unstructured{}, Transform: index, Seen: l.changed,
 	})
-	ctx, stop := context.WithCancel(c.lifetime)
-	l.watch, l.synced = watch{store, stop}, informer.HasSyncedChecker().Done()
-	go informer.RunWithContext(ctx)
 	return l
 }
 
@@ -103,7 +96,6 @@ func index(item any) (any, error) {
 	if !ok {
 		return item, nil
 	}
-	object.SetManagedFields(nil)
 	text, err := object.MarshalJSON()
 	if err != nil {
 		return nil, err
@@ -134,11 +126,11 @@ func (c *Cache) Lookup(ctx context.Context, lookup *api.Lookup) (*document.Value
 }
 
 func (l *list) await(ctx context.Context) error {
-	if !closed(l.synced) {
+	if !l.HasSynced() {
 		ctx, cancel := context.WithTimeout(ctx, callTimeout)
 		defer cancel()
 		select {
-		case <-l.synced:
+		case <-l.Synced():
 		case <-l.failed:
 		case <-ctx.Done():
 		}
@@ -146,26 +138,17 @@ func (l *list) await(ctx context.Context) error {
 	if failure := l.failure.Load(); failure != nil {
 		return *failure
 	}
-	if !closed(l.synced) {
+	if !l.HasSynced() {
 		return fmt.Errorf("the agent is still reading %s; try again", l.resource)
 	}
 	return nil
-}
-
-func closed(done <-chan struct{}) bool {
-	select {
-	case <-done:
-		return true
-	default:
-		return false
-	}
 }
 
 func (l *list) objects() *document.Value {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.array == nil {
-		items := l.store.List()
+		items := l.List()
 		slices.SortFunc(items, func(a, b any) int {
 			x, y := a.(*entry), b.(*entry)
 			return cmp.Or(cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Name, y.Name))

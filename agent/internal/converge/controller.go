@@ -5,6 +5,7 @@
 package converge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -94,6 +95,8 @@ type pass struct {
 	// lagging holds the ready pods that serve something else than the saved state.
 	lagging []state.Server
 	serving int
+	// lowestTLS is the lowest version that a ready pod accepts, or zero.
+	lowestTLS uint32
 	// registered means that the hooks are written, and whole that they are all that the policies need.
 	registered, whole bool
 	proof             registration.Proof
@@ -132,9 +135,8 @@ func (c *Controller) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 	if p.servers, known = c.Servers.List(); !known {
 		return reconcile.Result{}, nil
 	}
-	var err error
-	if p.live, err = c.Registrar.Live(ctx); err != nil {
-		return reconcile.Result{}, err
+	if p.live, known = c.Registrar.Live(); !known {
+		return reconcile.Result{}, nil
 	}
 	c.save(ctx, p)
 	if c.running != nil && (c.secret == nil || !errors.Is(c.secret.err, state.ErrNewerFormat)) {
@@ -210,6 +212,9 @@ func (c *Controller) register(ctx context.Context, p *pass) (stale bool) {
 			p.serving++
 		} else if server.Ready {
 			p.lagging = append(p.lagging, server)
+		}
+		if version := server.Report.GetLowestTlsVersion(); server.Ready && version != 0 {
+			p.lowestTLS = min(cmp.Or(p.lowestTLS, version), version)
 		}
 	}
 	if c.certify(ctx, p); c.bundle == nil {

@@ -16,6 +16,7 @@ import (
 	"hookfleet.dev/hookfleet/agent/internal/state"
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/clip"
+	"hookfleet.dev/hookfleet/pkg/tlspolicy"
 )
 
 const maxReasonBytes = 1024
@@ -58,6 +59,9 @@ func (c *Controller) describe(report *api.ClusterReport, p *pass) {
 	}
 	if report.Tls = proto.CloneOf(p.tls.Status); report.Tls != nil && !p.expires.IsZero() {
 		report.Tls.CertificateExpires = timestamppb.New(p.expires)
+	}
+	if report.Tls != nil && p.lowestTLS != 0 {
+		report.Tls.LowestVersion = tlspolicy.VersionName(uint16(p.lowestTLS))
 	}
 	report.ReducedCoverage = c.running.policies.notes
 	if labels := c.Registrar.Excluded(); len(labels) > 0 {

@@ -2,23 +2,25 @@ package registration
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 	v1 "k8s.io/api/admissionregistration/v1"
-	corev1 "k8s.io/api/core/v1"
-	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	clientv1 "k8s.io/client-go/kubernetes/typed/admissionregistration/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"hookfleet.dev/hookfleet/pkg/breakglass"
+	"hookfleet.dev/hookfleet/pkg/mirror"
 	"hookfleet.dev/hookfleet/pkg/names"
 )
 
@@ -38,12 +40,11 @@ var (
 
 // Registrar writes the configuration and repairs it.
 type Registrar struct {
-	// client reads from a cache, and direct does not.
-	client    client.Client
-	direct    client.Reader
-	namespace string
-	ownerRole string
-	repairs   *rate.Limiter
+	client  clientv1.ValidatingWebhookConfigurationInterface
+	mirror  *mirror.Mirror
+	owners  owners
+	changed func()
+	repairs *rate.Limiter
 
 	// What was last found or made right.
 	stamp, resourceVersion string
@@ -53,21 +54,43 @@ type Registrar struct {
 
 // NewRegistrar returns a registrar whose configuration is owned by the named ClusterRole or, without one, by the
 // agent's namespace. Kubernetes deletes it with its owner, even when no agent runs.
-func NewRegistrar(cached client.Client, direct client.Reader, namespace, ownerRole string) *Registrar {
+// It calls changed when the configuration or its owner has.
+func NewRegistrar(cluster kubernetes.Interface, namespace, ownerRole string, changed func()) *Registrar {
+	seen, group := func(any) { changed() }, cluster.AdmissionregistrationV1()
 	return &Registrar{
-		client: cached, direct: direct, namespace: namespace, ownerRole: ownerRole,
+		client: group.ValidatingWebhookConfigurations(),
+		mirror: mirror.New(mirror.Options{
+			Source:  mirror.Named(group.RESTClient(), "validatingwebhookconfigurations", "", names.WebhookConfiguration),
+			Example: &v1.ValidatingWebhookConfiguration{}, Seen: seen,
+		}),
+		owners: newOwners(cluster, namespace, ownerRole, seen), changed: changed,
 		repairs: rate.NewLimiter(rate.Every(repairInterval), repairBurst),
 	}
 }
 
-// Live returns the configuration as the cache has it, or nil. It must not be changed.
-func (r *Registrar) Live(ctx context.Context) (*v1.ValidatingWebhookConfiguration, error) {
-	return read(ctx, r.client)
+// Run follows the configuration and its owners until ctx ends.
+func (r *Registrar) Run(ctx context.Context) {
+	var running sync.WaitGroup
+	defer running.Wait()
+	for _, owner := range r.owners {
+		running.Go(func() { owner.mirror.Run(ctx) })
+	}
+	running.Go(func() { r.mirror.Run(ctx) })
+	if r.mirror.Await(ctx) {
+		r.changed()
+	}
 }
 
-func read(ctx context.Context, from client.Reader) (*v1.ValidatingWebhookConfiguration, error) {
-	live := &v1.ValidatingWebhookConfiguration{}
-	switch err := from.Get(ctx, client.ObjectKey{Name: names.WebhookConfiguration}, live, client.UnsafeDisableDeepCopy); {
+// Live returns the configuration as it was last seen, or nil, and false until that is known. It must not be changed.
+func (r *Registrar) Live() (*v1.ValidatingWebhookConfiguration, bool) {
+	known := r.mirror.HasSynced()
+	live, _ := r.mirror.Get("", names.WebhookConfiguration).(*v1.ValidatingWebhookConfiguration)
+	return live, known
+}
+
+func (r *Registrar) read(ctx context.Context) (*v1.ValidatingWebhookConfiguration, error) {
+	live, err := r.client.Get(ctx, names.WebhookConfiguration, metav1.GetOptions{})
+	switch {
 	case apierrors.IsNotFound(err):
 		return nil, nil
 	case err != nil:
@@ -82,21 +105,25 @@ func (r *Registrar) Excluded() []string { return r.excluded }
 // Register makes the configuration hold exactly these hooks, and writes only when it does not. The caller chose them
 // after seeing the configuration as seen, from Live.
 func (r *Registrar) Register(ctx context.Context, seen *v1.ValidatingWebhookConfiguration, hooks Hooks) error {
-	owner, err := r.findOwner(ctx, r.client)
-	if err == nil && seen != nil && seen.ResourceVersion == r.resourceVersion && hooks.Stamp == r.stamp && owner.UID == r.owner.UID {
+	owner, err := r.owners.find(ctx, false)
+	current := err == nil && seen != nil && seen.ResourceVersion == r.resourceVersion
+	if current && hooks.Stamp == r.stamp && owner.UID == r.owner.UID {
 		return nil
 	}
-	// The cache may not have the last write yet.
-	live, readErr := read(ctx, r.direct)
-	if readErr != nil {
-		return readErr
+	live := seen
+	if !current {
+		// What was seen may be older than the last write.
+		var readErr error
+		if live, readErr = r.read(ctx); readErr != nil {
+			return readErr
+		}
 	}
 	if err != nil || live == nil {
-		owner, err = r.findOwner(ctx, r.direct)
+		owner, err = r.owners.find(ctx, true)
 	}
 	if errors.Is(err, ErrUninstalling) && live != nil {
 		slog.Info("removing the webhook configuration", "reason", err)
-		return errors.Join(err, client.IgnoreNotFound(r.client.Delete(ctx, live)))
+		return errors.Join(err, client.IgnoreNotFound(r.client.Delete(ctx, live.Name, metav1.DeleteOptions{})))
 	}
 	if err != nil {
 		return err
@@ -143,12 +170,13 @@ func (r *Registrar) write(ctx context.Context, wanted *v1.ValidatingWebhookConfi
 	if wanted.ResourceVersion == "" {
 		err = r.create(ctx, wanted)
 	} else {
-		written := wanted.DeepCopy() // The reply is decoded into it, and wanted shares the caller's hooks.
-		err = r.client.Update(ctx, written)
+		var written *v1.ValidatingWebhookConfiguration
+		written, err = r.client.Update(ctx, wanted, metav1.UpdateOptions{})
 		wanted.ResourceVersion = written.ResourceVersion
 	}
 	switch {
 	case apierrors.IsConflict(err), apierrors.IsNotFound(err):
+		r.resourceVersion = ""
 		return ErrStale
 	case err != nil:
 		return fmt.Errorf("write ValidatingWebhookConfiguration %s: %w", names.WebhookConfiguration, err)
@@ -161,29 +189,11 @@ func (r *Registrar) write(ctx context.Context, wanted *v1.ValidatingWebhookConfi
 // create uses server-side apply, because RBAC can limit that to one name and cannot limit a POST. It leaves the
 // resource version empty, so that the next look compares the result.
 func (r *Registrar) create(ctx context.Context, wanted *v1.ValidatingWebhookConfiguration) error {
-	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(wanted)
-	if err != nil {
-		return err
+	typed := *wanted
+	typed.SetGroupVersionKind(v1.SchemeGroupVersion.WithKind("ValidatingWebhookConfiguration"))
+	body, err := json.Marshal(typed)
+	if err == nil {
+		_, err = r.client.Patch(ctx, typed.Name, types.ApplyPatchType, body, metav1.PatchOptions{FieldManager: "hookfleet-agent"})
 	}
-	object := &unstructured.Unstructured{Object: content}
-	object.SetGroupVersionKind(v1.SchemeGroupVersion.WithKind("ValidatingWebhookConfiguration"))
-	return r.client.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.FieldOwner("hookfleet-agent"))
-}
-
-func (r *Registrar) findOwner(ctx context.Context, from client.Reader) (metav1.OwnerReference, error) {
-	owner, err := reference(ctx, from, "v1", "Namespace", r.namespace, &corev1.Namespace{})
-	if err != nil || r.ownerRole == "" {
-		return owner, err
-	}
-	return reference(ctx, from, rbacv1.SchemeGroupVersion.String(), "ClusterRole", r.ownerRole, &rbacv1.ClusterRole{})
-}
-
-func reference(ctx context.Context, from client.Reader, apiVersion, kind, name string, object client.Object) (metav1.OwnerReference, error) {
-	switch err := from.Get(ctx, client.ObjectKey{Name: name}, object); {
-	case apierrors.IsNotFound(err), err == nil && object.GetDeletionTimestamp() != nil:
-		return metav1.OwnerReference{}, fmt.Errorf("%w: %s %s is deleted", ErrUninstalling, kind, name)
-	case err != nil:
-		return metav1.OwnerReference{}, fmt.Errorf("read %s %s: %w", kind, name, err)
-	}
-	return metav1.OwnerReference{APIVersion: apiVersion, Kind: kind, Name: name, UID: object.GetUID()}, nil
+	return err
 }

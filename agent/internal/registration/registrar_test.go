@@ -29,7 +29,7 @@ type member struct {
 }
 
 func (m *member) live(t *testing.T) *v1.ValidatingWebhookConfiguration {
-	live, err := m.registrar.Live(t.Context())
+	live, err := m.registrar.read(t.Context())
 	require.NoError(t, err)
 	return live
 }
@@ -72,7 +72,7 @@ func TestRegistrar(t *testing.T) {
 		{"a probe that no webhook answers proves nothing", probeNeedsAnAnswer},
 		{"nothing is left or recreated once the owner is deleted", ownerEndsIt},
 	} {
-		m.registrar = NewRegistrar(m.client, m.client, names.DefaultNamespace, "")
+		m.registrar = NewRegistrar(kube.Client(m.Admin), names.DefaultNamespace, "", func() {})
 		t.Run(step.name, func(t *testing.T) { step.run(t, m) })
 	}
 }
@@ -209,7 +209,7 @@ func probeNeedsAnAnswer(t *testing.T, m *member) {
 func ownerEndsIt(t *testing.T, m *member) {
 	role := &rbacv1.ClusterRole{ObjectMeta: metav1.ObjectMeta{Name: "hookfleet-sync"}}
 	require.NoError(t, m.client.Create(t.Context(), role))
-	m.registrar = NewRegistrar(m.client, m.client, names.DefaultNamespace, role.Name)
+	m.registrar = NewRegistrar(kube.Client(m.Admin), names.DefaultNamespace, role.Name, func() {})
 	m.settle(t, testSite.Render(planOf(scopeOn("*/*", engine.HookClosed)), nil))
 	assert.Equal(t, role.UID, m.live(t).OwnerReferences[0].UID)
 	require.EventuallyWithT(t, func(c *assert.CollectT) {

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/mirror"
 )
 
 // A stopped process's report is kept for a while, so that a sync role that starts later still counts its activity.
@@ -36,7 +37,7 @@ type Servers struct {
 	changed  func()
 
 	mu      sync.Mutex
-	pods    cache.Store
+	pods    *mirror.Mirror
 	reports map[string]*sighting
 }
 
@@ -56,14 +57,17 @@ func (s Store) NewServers(reported func(*api.PodReport), changed func()) *Server
 
 // Run follows the processes until ctx ends.
 func (s *Servers) Run(ctx context.Context) {
-	pods, podInformer := s.store.informer("pods", &corev1.Pod{}, func(any) { s.changed() }, labelled(ServeLabel))
-	var reports cache.Store
-	reports, reportInformer := s.store.informer("configmaps", &corev1.ConfigMap{}, func(object any) { s.see(object, reports) }, labelled(reportLabel))
+	pods := mirror.New(mirror.Options{Source: s.labelled("pods", ServeLabel), Example: &corev1.Pod{}, Transform: trimPod, Seen: func(any) { s.changed() }})
+	var reports *mirror.Mirror
+	reports = mirror.New(mirror.Options{Source: s.labelled("configmaps", reportLabel), Example: &corev1.ConfigMap{}, Seen: func(object any) {
+		configMap := object.(*corev1.ConfigMap)
+		s.see(configMap, reports.Get(configMap.Namespace, configMap.Name) != nil)
+	}})
 	var running sync.WaitGroup
 	defer running.Wait()
-	running.Go(func() { podInformer.RunWithContext(ctx) })
-	running.Go(func() { reportInformer.RunWithContext(ctx) })
-	if !cache.WaitFor(ctx, "", podInformer.HasSyncedChecker(), reportInformer.HasSyncedChecker()) {
+	running.Go(func() { pods.Run(ctx) })
+	running.Go(func() { reports.Run(ctx) })
+	if !pods.Await(ctx) || !reports.Await(ctx) {
 		return
 	}
 	s.mu.Lock()
@@ -83,24 +87,25 @@ func (s *Servers) Run(ctx context.Context) {
 	}
 }
 
-func labelled(label string) func(*metav1.ListOptions) {
-	return func(options *metav1.ListOptions) { options.LabelSelector = label + "=true" }
+func (s *Servers) labelled(resource, label string) cache.ListerWatcher {
+	return cache.NewFilteredListWatchFromClient(s.store.Client.CoreV1().RESTClient(), resource, s.store.Namespace,
+		func(options *metav1.ListOptions) { options.LabelSelector = label + "=true" })
 }
 
-func (s *Servers) see(object any, stored cache.Store) {
-	if tombstone, ok := object.(cache.DeletedFinalStateUnknown); ok {
-		object = tombstone.Obj
+// trimPod drops what nobody reads, since a cluster has a pod for every node.
+func trimPod(object any) (any, error) {
+	if pod, ok := object.(*corev1.Pod); ok {
+		pod.Spec, pod.Status = corev1.PodSpec{}, corev1.PodStatus{Phase: pod.Status.Phase, Conditions: pod.Status.Conditions}
 	}
-	configMap, ok := object.(*corev1.ConfigMap)
-	if !ok {
-		return
-	}
+	return object, nil
+}
+
+func (s *Servers) see(configMap *corev1.ConfigMap, exists bool) {
 	report := &api.PodReport{}
 	if err := proto.Unmarshal(configMap.BinaryData[reportKey], report); err != nil {
 		report = &api.PodReport{Error: "its report is corrupt"}
 	}
 	s.reported(report)
-	_, exists, _ := stored.Get(configMap) // This store never fails.
 	if s.record(configMap, report, exists) {
 		s.changed()
 	}
@@ -126,7 +131,9 @@ func (s *Servers) record(configMap *corev1.ConfigMap, report *api.PodReport, exi
 		renewed = time.Now()
 	}
 	seen := &sighting{
-		report:          &api.PodReport{Digest: report.Digest, Error: report.Error, Instance: report.Instance, Certificate: report.Certificate},
+		report: &api.PodReport{
+			Digest: report.Digest, Error: report.Error, Instance: report.Instance, Certificate: report.Certificate, LowestTlsVersion: report.LowestTlsVersion,
+		},
 		resourceVersion: configMap.ResourceVersion,
 		inPod:           len(configMap.OwnerReferences) > 0,
 		renewed:         renewed,

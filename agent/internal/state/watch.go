@@ -5,10 +5,9 @@ import (
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/tools/cache"
+
+	"hookfleet.dev/hookfleet/pkg/mirror"
 )
 
 // Signal wakes one loop. Notifications that arrive while it works are merged into one.
@@ -42,19 +41,18 @@ func watchOne[T any, P interface {
 	runtime.Object
 }](ctx context.Context, s Store, resource, name string, changed func(P)) {
 	wake := NewSignal()
-	store, informer := s.informer(resource, P(new(T)), func(any) { wake.Notify() }, func(options *metav1.ListOptions) {
-		options.FieldSelector = fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()
+	object := mirror.New(mirror.Options{
+		Source: mirror.Named(s.Client.CoreV1().RESTClient(), resource, s.Namespace, name), Example: P(new(T)), Seen: func(any) { wake.Notify() },
 	})
 	var running sync.WaitGroup
 	defer running.Wait()
-	running.Go(func() { informer.RunWithContext(ctx) })
-	if !cache.WaitFor(ctx, "", informer.HasSyncedChecker()) {
+	running.Go(func() { object.Run(ctx) })
+	if !object.Await(ctx) {
 		return
 	}
 	var last P
 	for first := true; ; first = false {
-		item, _, _ := store.GetByKey(s.Namespace + "/" + name) // This store never fails.
-		if current, _ := item.(P); first || current != last {
+		if current, _ := object.Get(s.Namespace, name).(P); first || current != last {
 			last = current
 			changed(current)
 		}
@@ -64,29 +62,4 @@ func watchOne[T any, P interface {
 		case <-wake:
 		}
 	}
-}
-
-// informer follows some of the namespace's objects, and calls seen with each version of them, the last included.
-func (s Store) informer(resource string, example runtime.Object, seen func(any), narrow func(*metav1.ListOptions)) (cache.Store, cache.Controller) {
-	return cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.NewFilteredListWatchFromClient(s.Client.CoreV1().RESTClient(), resource, s.Namespace, narrow),
-		ObjectType:    example,
-		Transform:     trim,
-		Handler: cache.ResourceEventHandlerFuncs{
-			AddFunc:    seen,
-			UpdateFunc: func(_, object any) { seen(object) },
-			DeleteFunc: seen,
-		},
-	})
-}
-
-// trim drops what nobody reads, since a cluster has a pod and a report for every node.
-func trim(object any) (any, error) {
-	if meta, ok := object.(metav1.Object); ok {
-		meta.SetManagedFields(nil)
-	}
-	if pod, ok := object.(*corev1.Pod); ok {
-		pod.Spec, pod.Status = corev1.PodSpec{}, corev1.PodStatus{Phase: pod.Status.Phase, Conditions: pod.Status.Conditions}
-	}
-	return object, nil
 }

@@ -111,7 +111,7 @@ func (s *Server) load(saved *api.SavedState) error {
 }
 
 func (s *Server) report() *api.PodReport {
-	report := &api.PodReport{Instance: s.instance}
+	report := &api.PodReport{Instance: s.instance, LowestTlsVersion: uint32(s.tls.MinVersion())}
 	report.Activity, report.LastRecord = s.activity.totals()
 	s.mu.Lock()
 	defer s.mu.Unlock()

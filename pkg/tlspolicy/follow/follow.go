@@ -13,14 +13,12 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
 
+	"hookfleet.dev/hookfleet/pkg/mirror"
 	"hookfleet.dev/hookfleet/pkg/names"
 	"hookfleet.dev/hookfleet/pkg/tlspolicy"
 )
@@ -73,20 +71,17 @@ func (s *server) Start(ctx context.Context) error {
 			logger.Error(err, "Keeping the previous TLS settings")
 		}
 	}
-	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.NewListWatchFromClient(s.client.RESTClient(), "configmaps", s.options.Namespace,
-			fields.OneTermEqualSelector(metav1.ObjectNameField, names.TLSConfigMap)),
-		ObjectType: &corev1.ConfigMap{},
-		Handler:    cache.ResourceEventHandlerFuncs{AddFunc: changed, UpdateFunc: func(_, object any) { changed(object) }},
+	published := mirror.New(mirror.Options{
+		Source: mirror.Named(s.client.RESTClient(), "configmaps", s.options.Namespace, names.TLSConfigMap), Example: &corev1.ConfigMap{}, Seen: changed,
 	})
 	ctx, stop := context.WithCancel(ctx)
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer stop()
-	running.Go(func() { informer.RunWithContext(ctx) })
+	running.Go(func() { published.Run(ctx) })
 
 	select {
-	case <-informer.HasSyncedChecker().Done():
+	case <-published.Synced():
 	case <-ctx.Done():
 	case <-time.After(firstReadTimeout):
 		if s.options.ClientAuth {
