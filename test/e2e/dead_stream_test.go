@@ -57,6 +57,7 @@ func TestADeadStreamIsNoticedAndRedialled(t *testing.T) {
 		awaitState(t, member, api.State_STATE_ENFORCED)
 		death.kill(links[i])
 		died[i] = time.Now()
+		require.NoError(t, deniesUnowned(t, member)) // Its count goes into the dead stream.
 	}
 	require.NoError(t, f.trySetPolicy(t, fleetPolicy("missed", everywhere+ownerRule)).Err())
 
@@ -70,4 +71,5 @@ func TestADeadStreamIsNoticedAndRedialled(t *testing.T) {
 	for _, member := range f.Members {
 		assert.Len(t, awaitState(t, member, api.State_STATE_ENFORCED).GetReport().GetRunning(), 2)
 	}
+	awaitDenied(t, f, 2*len(deaths))
 }

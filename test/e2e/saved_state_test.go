@@ -86,22 +86,26 @@ func denialsAreCountedWithoutHub(t *testing.T, f fleet, member *devfleet.Member)
 	assert.Less(t, size, 256<<10)
 
 	require.NoError(t, f.StartHub(t.Context()))
-	awaitDenied := func(want int) {
-		eventually(t, func(c *assert.CollectT) {
-			list := &api.ListDenialsResponse{}
-			require.NoError(c, protojson.Unmarshal([]byte(f.hubctl(t, "denials", "-o", "json")), list))
-			assert.EqualValues(c, want, list.GetDenied())
-			assert.NotZero(c, list.GetDropped())
-			assert.NotEmpty(c, list.GetDenials())
-		})
-	}
-	awaitDenied(*denialsWithoutHub)
+	list := awaitDenied(t, f, *denialsWithoutHub)
+	assert.NotZero(t, list.GetDropped())
+	assert.NotEmpty(t, list.GetDenials())
 
 	// The next leader finds the same totals in the report, and must not count them again.
 	member.Agent.Stop()
 	require.NoError(t, member.StartAgent(t.Context()))
 	require.NoError(t, deniesUnowned(t, member))
-	awaitDenied(*denialsWithoutHub + 1)
+	awaitDenied(t, f, *denialsWithoutHub+1)
+}
+
+// awaitDenied waits until the hub has counted exactly so many denials.
+func awaitDenied(t *testing.T, f fleet, want int) *api.ListDenialsResponse {
+	t.Helper()
+	list := &api.ListDenialsResponse{}
+	eventually(t, func(c *assert.CollectT) {
+		require.NoError(c, protojson.Unmarshal([]byte(f.hubctl(t, "denials", "-o", "json")), list))
+		assert.EqualValues(c, want, list.GetDenied())
+	})
+	return list
 }
 
 func restartsAdmitNothing(t *testing.T, f fleet, member *devfleet.Member) {

@@ -29,8 +29,8 @@ const (
 	renewInterval  = 5 * time.Second
 	// A process that is no pod has nothing else to show that it lives, so it writes every renewInterval.
 	silenceLimit = 3 * renewInterval
-	// A pod repeats an unchanged report only so that a deleted one comes back.
-	repeatInterval = 5 * time.Minute
+	// RepeatInterval is how often a pod repeats an unchanged report, so that a deleted one comes back.
+	RepeatInterval = 5 * time.Minute
 )
 
 // Process names one serve process.
@@ -95,7 +95,7 @@ func (r *Reporter) due(report *api.PodReport) bool {
 	case age < renewInterval:
 		return false
 	}
-	return r.process.PodUID == "" || age >= repeatInterval || !proto.Equal(report, last)
+	return r.process.PodUID == "" || age >= RepeatInterval || !proto.Equal(report, last)
 }
 
 func (r *Reporter) stop(ctx context.Context) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"time"
@@ -26,11 +27,13 @@ const (
 	cursorBytesPerSecond = 16 << 10
 
 	maxPendingDenialBytes = 128 << 10
-	// A process is remembered this long after its report is gone, in case an event for it is still on its way.
-	forgetAfter = time.Minute
+	// A process is remembered this long after its report is gone, since it writes a deleted one again.
+	forgetAfter = 2 * state.RepeatInterval
+	// Every report has been seen this long after a start.
+	blindFor = time.Minute
 )
 
-// Ledger turns the serve processes' totals into what has happened since the last message to the hub. It holds a
+// Ledger turns the serve processes' totals into what has happened since the last message that the hub took. It holds a
 // counter for each revision and the latest denials, however long the hub is down. A cursor in a ConfigMap tells the
 // next leader where to go on.
 type Ledger struct {
@@ -45,7 +48,9 @@ type Ledger struct {
 	denials    []*api.Denial
 	bytes      int
 	dropped    uint64
-	cursor     *api.ActivityCursor
+	// offered waits for the hub's acknowledgement, which makes afterOffered the cursor to save.
+	offered              *api.Activity
+	afterOffered, cursor *api.ActivityCursor
 }
 
 type countKey struct {
@@ -78,7 +83,7 @@ func newLedger(store state.Store, cursor *api.ActivityCursor) *Ledger {
 		l.processes[report.Instance] = &totals{report: report, seen: time.Now()}
 	}
 	if cursor.Incomplete {
-		l.blindUntil = time.Now().Add(forgetAfter)
+		l.blindUntil = time.Now().Add(blindFor)
 	}
 	return l
 }
@@ -117,7 +122,7 @@ func (l *Ledger) Observe(report *api.PodReport) {
 
 // count adds what now has beyond before, which may be nil.
 func (l *Ledger) count(now, before *api.RevisionCounts) {
-	if proto.Equal(now, before) || before == nil && now.Reviewed+now.Denied+now.Warned+now.Audited+now.Errors == 0 {
+	if proto.Equal(now, before) {
 		return
 	}
 	if now.Reviewed < before.GetReviewed() {
@@ -147,49 +152,38 @@ func (l *Ledger) record(denials []*api.Denial, dropped uint64) {
 	}
 }
 
-// drain sends what is pending, if anything is, and keeps it if that fails.
-func (l *Ledger) drain(send func(*api.Activity) error) error {
-	activity, cursor := l.take()
-	if activity == nil {
-		return nil
-	}
-	err := send(activity)
+// next returns the message that the hub has yet to take, or nil. It stays the same one until then, so that nothing is
+// lost in a stream that has silently died, and so that the hub can tell a repeat.
+func (l *Ledger) next() *api.Activity {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if err == nil {
-		l.cursor = cursor
-		l.sent.Notify()
-		return nil
+	if l.offered != nil || len(l.counts) == 0 && len(l.denials) == 0 && l.dropped == 0 {
+		return l.offered
 	}
-	for _, counts := range activity.Counts {
-		l.count(counts, nil)
+	slices.SortStableFunc(l.denials, func(a, b *api.Denial) int { return a.Time.AsTime().Compare(b.Time.AsTime()) })
+	l.offered = &api.Activity{Id: rand.Uint64() | 1, Counts: slices.Collect(maps.Values(l.counts)), Denials: l.denials, Dropped: l.dropped}
+	l.counts, l.denials, l.bytes, l.dropped = map[countKey]*api.RevisionCounts{}, nil, 0, 0
+	l.afterOffered = &api.ActivityCursor{}
+	for _, process := range l.processes {
+		l.afterOffered.Sent = append(l.afterOffered.Sent, process.report)
 	}
-	later := l.denials
-	l.denials, l.bytes = nil, 0
-	l.record(slices.Concat(activity.Denials, later), activity.Dropped)
-	return err
+	return l.offered
 }
 
-func (l *Ledger) take() (*api.Activity, *api.ActivityCursor) {
+// taken notes the hub's acknowledgement of a message.
+func (l *Ledger) taken(id uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.counts) == 0 && len(l.denials) == 0 && l.dropped == 0 {
-		return nil, nil
+	if l.offered != nil && l.offered.Id == id {
+		l.cursor, l.offered, l.afterOffered = l.afterOffered, nil, nil
+		l.sent.Notify()
 	}
-	activity := &api.Activity{Counts: slices.Collect(maps.Values(l.counts)), Denials: l.denials, Dropped: l.dropped}
-	slices.SortStableFunc(activity.Denials, func(a, b *api.Denial) int { return a.Time.AsTime().Compare(b.Time.AsTime()) })
-	l.counts, l.denials, l.bytes, l.dropped = map[countKey]*api.RevisionCounts{}, nil, 0, 0
-	cursor := &api.ActivityCursor{}
-	for _, process := range l.processes {
-		cursor.Sent = append(cursor.Sent, process.report)
-	}
-	return activity, cursor
 }
 
 // Run writes the cursor after each message, and forgets the processes that are no longer among instances.
 // It returns when ctx has ended and the last cursor is written.
 func (l *Ledger) Run(ctx context.Context, instances func() map[string]bool) {
-	ticker := time.NewTicker(forgetAfter)
+	ticker := time.NewTicker(time.Minute)
 	defer ticker.Stop()
 	for ctx.Err() == nil {
 		select {
@@ -213,7 +207,7 @@ func (l *Ledger) forget(existing map[string]bool) {
 		if existing[instance] {
 			process.seen = time.Now()
 		}
-		return time.Since(process.seen) > 2*forgetAfter
+		return time.Since(process.seen) > forgetAfter
 	})
 }
 

@@ -1,7 +1,6 @@
 package uplink
 
 import (
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"strings"
@@ -32,21 +31,32 @@ func (p *pod) report() *api.PodReport {
 // received is what a hub has been told.
 type received struct {
 	denied, reviewed, dropped uint64
+	lastID                    uint64
 	records                   []string
 }
 
-func (r *received) take(activity *api.Activity) error {
+// drain takes all that the ledger has.
+func (r *received) drain(ledger *Ledger) {
+	for activity := ledger.next(); activity != nil; activity = ledger.next() {
+		r.take(activity)
+		ledger.taken(activity.Id)
+	}
+}
+
+func (r *received) take(activity *api.Activity) {
+	if activity.GetId() == r.lastID || activity == nil {
+		return
+	}
 	for _, counts := range activity.Counts {
 		r.denied, r.reviewed = r.denied+counts.Denied, r.reviewed+counts.Reviewed
 	}
 	for _, denial := range activity.Denials {
 		r.records = append(r.records, denial.Name)
 	}
-	r.dropped += activity.Dropped
-	return nil
+	r.dropped, r.lastID = r.dropped+activity.Dropped, activity.Id
 }
 
-func TestCountsStayExactThroughRestartsAndFailedSends(t *testing.T) {
+func TestCountsStayExactThroughRestartsAndLostMessages(t *testing.T) {
 	for seed := range uint64(50) {
 		r := rand.New(rand.NewPCG(seed, 1))
 		ledger, cursor := newLedger(state.Store{}, &api.ActivityCursor{}), &api.ActivityCursor{}
@@ -56,9 +66,10 @@ func TestCountsStayExactThroughRestartsAndFailedSends(t *testing.T) {
 			case 0:
 				pods = append(pods, &pod{instance: fmt.Sprint(step)})
 			case 1:
-				_ = ledger.drain(func(*api.Activity) error { return errors.New("the stream broke") })
+				ledger.next() // The message is lost.
 			case 2:
-				require.NoError(t, ledger.drain(hub.take))
+				hub.take(ledger.next()) // Its acknowledgement is.
+				hub.drain(ledger)
 				if ledger.cursor != nil {
 					cursor = proto.CloneOf(ledger.cursor)
 				}
@@ -73,7 +84,7 @@ func TestCountsStayExactThroughRestartsAndFailedSends(t *testing.T) {
 				ledger.Observe(p.report())
 			}
 		}
-		require.NoError(t, ledger.drain(hub.take))
+		hub.drain(ledger)
 		require.Equal(t, denied, hub.denied)
 		require.Equal(t, 2*denied, hub.reviewed)
 		require.Equal(t, denied, hub.dropped+uint64(len(hub.records)))
@@ -92,14 +103,11 @@ func TestAMillionDenialsWithTheHubDownTakeOneSmallMessage(t *testing.T) {
 		ledger.Observe(p.report())
 	}
 	hub := &received{}
-	require.NoError(t, ledger.drain(func(activity *api.Activity) error {
-		assert.Less(t, proto.Size(activity), 2*maxPendingDenialBytes)
-		return hub.take(activity)
-	}))
+	assert.Less(t, proto.Size(ledger.next()), 2*maxPendingDenialBytes)
+	hub.drain(ledger)
 	assert.EqualValues(t, 1_000_000, hub.denied)
 	assert.EqualValues(t, 1_000_000, hub.dropped+uint64(len(hub.records)))
 	assert.Contains(t, hub.records, "a/1000000", "the latest are kept")
-	assert.NoError(t, ledger.drain(func(*api.Activity) error { return errors.New("there is nothing more to send") }))
 }
 
 func TestWithoutACursorOldTotalsAreNotSentAgain(t *testing.T) {
@@ -108,6 +116,6 @@ func TestWithoutACursorOldTotalsAreNotSentAgain(t *testing.T) {
 	p.denied += 3
 	ledger.Observe(p.report())
 	hub := &received{}
-	require.NoError(t, ledger.drain(hub.take))
-	assert.Equal(t, &received{denied: 3, reviewed: 6, records: []string{"a/51", "a/52", "a/53"}}, hub)
+	hub.drain(ledger)
+	assert.Equal(t, &received{lastID: hub.lastID, denied: 3, reviewed: 6, records: []string{"a/51", "a/52", "a/53"}}, hub)
 }

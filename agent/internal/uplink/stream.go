@@ -30,6 +30,7 @@ type stream struct {
 	client api.SyncService_SyncClient
 
 	sentReport   *api.ClusterReport
+	sentActivity *api.Activity
 	sentFindings map[any]*api.Findings
 }
 
@@ -77,6 +78,8 @@ func (u *Uplink) converse(ctx context.Context, hub api.SyncServiceClient, cluste
 			u.options.Want(kind.Desired)
 		case *api.SyncResponse_PlanQuestion:
 			u.options.Ask(kind.PlanQuestion)
+		case *api.SyncResponse_ActivityTaken:
+			u.options.Ledger.taken(kind.ActivityTaken)
 		case *api.SyncResponse_Trust:
 			trust(kind.Trust.CertificatesPem)
 		}
@@ -160,14 +163,13 @@ func (s *stream) sendFindings() error {
 	return nil
 }
 
-// sendActivity waits until the hub has answered, since what goes down a refused stream is lost.
 func (s *stream) sendActivity() error {
-	if !s.Connected() {
+	activity := s.options.Ledger.next()
+	if activity == nil || activity == s.sentActivity {
 		return nil
 	}
-	return s.options.Ledger.drain(func(activity *api.Activity) error {
-		return s.client.Send(&api.SyncRequest{Kind: &api.SyncRequest_Activity{Activity: activity}})
-	})
+	s.sentActivity = activity
+	return s.client.Send(&api.SyncRequest{Kind: &api.SyncRequest_Activity{Activity: activity}})
 }
 
 // fitReport shortens the texts of a report that is too large. Which revisions run or were rejected always stays.
