@@ -65,6 +65,10 @@ func (c *podSecurityCheck) evaluate(e *evaluation) {
 	if current == nil || previous != nil && sameSecurityFields(current, previous) {
 		return
 	}
+	newCode := previous != nil && runsNewCode(current, previous)
+	if newCode {
+		previous = nil
+	}
 	failures, err := c.failures(current, previous)
 	if err != nil {
 		e.fail(err)
@@ -75,8 +79,27 @@ func (c *podSecurityCheck) evaluate(e *evaluation) {
 		if len(path) > 0 {
 			subject = strings.Join(path, ".")
 		}
+		if newCode {
+			subject += " would run a new image or container, and"
+		}
 		e.violate(fmt.Sprintf("%s violates PodSecurity %q: %s; change that or ask for an exception", subject, c.standard, result.ForbiddenDetail()))
 	}
+}
+
+// runsNewCode reports whether an update adds a container or changes an image. Old violations then count too, as in
+// Kubernetes' own admission, or whoever may edit a privileged pod could run anything in it.
+func runsNewCode(current, previous *document.Value) bool {
+	type code struct{ container, image string }
+	ran := map[code]bool{}
+	for container := range containersOf(previous.Get("spec")) {
+		ran[code{container.Get("name").Text(), container.Get("image").Text()}] = true
+	}
+	for container := range containersOf(current.Get("spec")) {
+		if !ran[code{container.Get("name").Text(), container.Get("image").Text()}] {
+			return true
+		}
+	}
+	return false
 }
 
 func sameSecurityFields(a, b *document.Value) bool {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"fmt"
+	"iter"
 	"reflect"
 	"strings"
 
@@ -37,15 +38,25 @@ func readPod(source *document.Value) (*corev1.PodTemplateSpec, error) {
 	if err := readSecurityContext(spec, &pod.Spec.SecurityContext); err != nil {
 		return nil, fmt.Errorf("read the pod's securityContext: %w", err)
 	}
-	for _, list := range []string{"initContainers", "containers", "ephemeralContainers"} {
-		for _, container := range spec.Get(list).All {
-			pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{})
-			if err := readContainer(container, &pod.Spec.Containers[len(pod.Spec.Containers)-1]); err != nil {
-				return nil, err
-			}
+	for container := range containersOf(spec) {
+		pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{})
+		if err := readContainer(container, &pod.Spec.Containers[len(pod.Spec.Containers)-1]); err != nil {
+			return nil, err
 		}
 	}
 	return pod, nil
+}
+
+func containersOf(spec *document.Value) iter.Seq[*document.Value] {
+	return func(yield func(*document.Value) bool) {
+		for _, list := range []string{"initContainers", "containers", "ephemeralContainers"} {
+			for _, container := range spec.Get(list).All {
+				if !yield(container) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func readContainer(source *document.Value, container *corev1.Container) error {

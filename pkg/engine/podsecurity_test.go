@@ -42,10 +42,11 @@ func TestPodSecurityChecksEveryKindOfContainer(t *testing.T) {
 	for _, request := range []railRequest{
 		{resource: "pods", object: `{spec: {containers: ` + bad + `}}`},
 		{resource: "pods", object: `{spec: {initContainers: ` + bad + `}}`},
-		{resource: "pods/ephemeralcontainers", object: `{spec: {ephemeralContainers: ` + bad + `}}`, oldObject: `{spec: {}}`},
 	} {
 		assert.Equal(t, want, request.messages(t, set))
 	}
+	ephemeral := railRequest{resource: "pods/ephemeralcontainers", object: `{spec: {ephemeralContainers: ` + bad + `}}`, oldObject: `{spec: {}}`}
+	assert.Equal(t, "the pod would run a new image or container, and"+want[len("the pod"):], ephemeral.messages(t, set))
 }
 
 func TestPodSecurityOnlyWarnsAboutTemplates(t *testing.T) {
@@ -78,12 +79,16 @@ func TestPodSecurityDeniesOnlyWhatAnUpdateAdds(t *testing.T) {
 		{"another field", root, root + `, activeDeadlineSeconds: 1`, ""},
 		{"a partial fix", `hostPID: true, hostIPC: true, volumes: [{name: a, nfs: {}}, {name: b, hostPath: {}}]`, `hostPID: true, volumes: [{name: a, nfs: {}}]`, ""},
 		{"a dropped capability", fmt.Sprintf(caps, "BPF, NET_RAW"), fmt.Sprintf(caps, "BPF"), ""},
-		{"a good container", root, root + `, ephemeralContainers: [{name: debug, securityContext: {runAsNonRoot: true, ` + locked + `}}]`, ""},
+		{"a good container, which shares what the pod has", root, root + `, ephemeralContainers: [{name: debug, securityContext: {runAsNonRoot: true, ` + locked + `}}]`, `"app" must`},
+		{"a new image", `hostPID: true, containers: [{name: app, image: a}]`, `hostPID: true, containers: [{name: app, image: b}]`, "new image"},
+		{"a new image for an init container", `initContainers: [{name: app, image: a}]`, `initContainers: [{name: app, image: b}]`, "new image"},
 		{"another capability", fmt.Sprintf(caps, "BPF"), fmt.Sprintf(caps, "BPF, NET_RAW"), `must not include "BPF", "NET_RAW"`},
 		{"another host namespace", `hostPID: true`, `hostPID: true, hostIPC: true`, `: host namespaces (hostPID=true, hostIPC=true);`},
 		{
-			"a container that the old one would hide", root, root + `, ephemeralContainers: [{name: debug, securityContext: {` + locked + `}}]`,
-			`: runAsNonRoot != true (pod or container "debug" must set securityContext.runAsNonRoot=true);`,
+			"an offence that an old one would hide",
+			`containers: [{name: a, securityContext: {runAsNonRoot: false}}, {name: b, securityContext: {runAsNonRoot: true}}]`,
+			`containers: [{name: a, securityContext: {runAsNonRoot: false}}, {name: b}]`,
+			`: runAsNonRoot != true (pod or container "b" must set securityContext.runAsNonRoot=true);`,
 		},
 	} {
 		got := railRequest{resource: "pods", oldObject: `{spec: {` + c.before + `}}`, object: `{spec: {` + c.after + `}}`}.messages(t, set)

@@ -34,6 +34,7 @@ func TestGuardRails(t *testing.T) {
 		{"every kind of container is checked", everyKindOfContainerIsChecked},
 		{"old violations do not hold up deletion", oldViolationsDoNotHoldUpDeletion},
 		{"unsafe destinations are denied", unsafeDestinationsAreDenied},
+		{"a rule judges other API versions, converted", otherVersionsAreConverted},
 		{"a look-up follows the cluster", lookupFollowsTheCluster},
 		{"the kubefleet policy guards a fleet hub", kubefleetPolicyGuardsAFleetHub},
 		{"exceptions expire with the hub down", exceptionsExpireWithTheHubDown},
@@ -120,7 +121,7 @@ func everyKindOfContainerIsChecked(t *testing.T, f fleet, member *devfleet.Membe
 	require.NoError(t, err)
 	pod.Spec.EphemeralContainers = []corev1.EphemeralContainer{{EphemeralContainerCommon: corev1.EphemeralContainerCommon(bad)}}
 	_, err = pods.UpdateEphemeralContainers(t.Context(), pod.Name, pod, metav1.UpdateOptions{})
-	assert.ErrorContains(t, err, denial)
+	assert.ErrorContains(t, err, `container "shell" must not set securityContext.privileged=true`)
 
 	output, err := runKubectl(t, member, "dev", "create", "deployment", "web", "--image=example.com/app:1")
 	require.NoError(t, err, output)
@@ -151,7 +152,8 @@ func oldViolationsDoNotHoldUpDeletion(t *testing.T, f fleet, member *devfleet.Me
 	}}}
 	_, err = pods.UpdateEphemeralContainers(t.Context(), pod.Name, pod, metav1.UpdateOptions{})
 	require.ErrorContains(t, err, `container "shell" must not set securityContext.privileged=true`)
-	require.NotContains(t, err.Error(), "hostPID")
+	_, err = pods.Patch(t.Context(), pod.Name, types.StrategicMergePatchType, []byte(`{"spec":{"containers":[{"name":"app","image":"example.com/other:1"}]}}`), metav1.PatchOptions{})
+	require.ErrorContains(t, err, "would run a new image or container, and violates PodSecurity")
 
 	// These are the namespace controller's steps; not every set of test binaries has a controller manager.
 	controller := kube.Client(member.Cluster.User("system:serviceaccount:kube-system:namespace-controller"))
