@@ -177,7 +177,7 @@ func (c *Controller) save(ctx context.Context, p *pass) {
 	if c.running != nil {
 		inForce = c.running.saved.Tls
 		if c.complete == nil {
-			c.complete = registration.Adopt(p.live, c.running.policies.plan)
+			c.complete = c.Acceptor.Site.Adopt(p.live, c.running.policies.plan)
 		}
 		c.bridge(ctx, p)
 	}
@@ -222,7 +222,7 @@ func (c *Controller) register(ctx context.Context, p *pass) (stale bool) {
 	}
 	wanted := c.running.policies.plan
 	if c.complete == nil {
-		c.complete = registration.Adopt(p.live, wanted)
+		c.complete = c.Acceptor.Site.Adopt(p.live, wanted)
 	}
 	from, to := c.complete, wanted
 	suspension := c.suspension(p)

@@ -30,7 +30,7 @@ func fromEnforcer(expression metav1.LabelSelectorRequirement) bool {
 // labels that those exclude. Nothing is carried over from another registration, where the same expression may have
 // been a policy's own.
 func withEnforcer(wanted, live []v1.ValidatingWebhook) ([]v1.ValidatingWebhook, []string) {
-	if len(live) == 0 || !equality.Semantic.DeepEqual(stampOf(live), stampOf(wanted)) {
+	if len(live) == 0 || !sameStamp(live, wanted) {
 		return wanted, nil
 	}
 	present := map[string][]metav1.LabelSelectorRequirement{}
@@ -55,7 +55,7 @@ func withEnforcer(wanted, live []v1.ValidatingWebhook) ([]v1.ValidatingWebhook, 
 	return hooks, sets.List(excluded)
 }
 
-// stampOf returns the selector of the probe's hook, which is the last and holds the stamp.
-func stampOf(hooks []v1.ValidatingWebhook) *metav1.LabelSelector {
-	return hooks[len(hooks)-1].ObjectSelector
+// sameStamp compares the selectors of the probe's hook, which is the last and holds the stamp.
+func sameStamp(a, b []v1.ValidatingWebhook) bool {
+	return equality.Semantic.DeepEqual(a[len(a)-1].ObjectSelector, b[len(b)-1].ObjectSelector)
 }

@@ -68,7 +68,7 @@ func randomSelector(r *rand.Rand, keys map[string][]string, key string) *metav1.
 }
 
 func randomScopes(r *rand.Rand) []engine.Scope {
-	values := map[string][]string{corev1.LabelMetadataName: namespaces, "tier": {"a", "b"}}
+	values := map[string][]string{corev1.LabelMetadataName: namespaces, "tier": {"a", "b"}, "env": {"prod", "dev"}}
 	scopes := make([]engine.Scope, 1+r.IntN(5))
 	for i := range scopes {
 		scope := engine.Scope{Policy: "p", Rule: fmt.Sprint(i), Hook: pick(r, engine.HookClosed, engine.HookClosed, engine.HookOpen)}
@@ -84,7 +84,7 @@ func randomScopes(r *rand.Rand) []engine.Scope {
 			})
 		}
 		if r.IntN(2) == 0 {
-			scope.NamespaceSelector = randomSelector(r, values, pick(r, corev1.LabelMetadataName, "tier"))
+			scope.NamespaceSelector = randomSelector(r, values, pick(r, corev1.LabelMetadataName, "tier", "env"))
 		}
 		if r.IntN(4) == 0 {
 			scope.ObjectSelector = randomSelector(r, values, "tier")
@@ -141,6 +141,9 @@ func (q request) matches(t *testing.T, matched []v1.RuleWithOperations, inNamesp
 	if tier, ok := strings.CutPrefix(q.GetNamespace(), "team-"); ok {
 		namespaceLabels["tier"] = tier
 	}
+	if q.GetNamespace() == "team-a" || q.GetNamespace() == "legacy" {
+		namespaceLabels["env"] = "prod"
+	}
 	return slices.ContainsFunc(matched, func(rule v1.RuleWithOperations) bool { return (&rules.Matcher{Rule: rule, Attr: q}).Matches() }) &&
 		(q.GetNamespace() == "" || selects(inNamespace, namespaceLabels)) && selects(onObject, q.objectLabels)
 }
@@ -176,7 +179,13 @@ func (hooks router) route(t *testing.T, q request) calls {
 		if !q.matches(t, hook.GetRules(), hook.GetNamespaceSelector(), hook.GetObjectSelector()) {
 			continue
 		}
-		result := hook.GetCompiledMatcher(conditionCompiler).Match(t.Context(), &admission.VersionedAttributes{Attributes: q}, nil, nil)
+		object, versioned := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: q.objectLabels}}, &admission.VersionedAttributes{Attributes: q}
+		if q.GetOperation() == admission.Delete {
+			versioned.VersionedOldObject.Set(object)
+		} else {
+			versioned.VersionedObject.Set(object)
+		}
+		result := hook.GetCompiledMatcher(conditionCompiler).Match(t.Context(), versioned, nil, nil)
 		require.NoError(t, result.Error, "a condition of %s is not total for %s", hook.GetName(), q)
 		if !result.Matches {
 			continue

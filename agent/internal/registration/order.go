@@ -1,7 +1,6 @@
 package registration
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -9,6 +8,7 @@ import (
 	v1 "k8s.io/api/admissionregistration/v1"
 
 	"hookfleet.dev/hookfleet/pkg/celtext"
+	"hookfleet.dev/hookfleet/pkg/engine"
 )
 
 // Toward returns what to register while some webhook pods still serve p's policies, or none are ready. It relaxes at
@@ -17,19 +17,30 @@ import (
 // Protect's hooks change at once both ways: only requests that the policy refuses reach them.
 func (p *Plan) Toward(wanted *Plan) *Plan {
 	between := p.Bridged(wanted)
-	between.closed, between.open, between.protect = within(p.closed, wanted.closed), within(p.open, wanted.open), wanted.protect
+	between.protect = wanted.protect
+	// Where nothing is taken away the hooks stay as they are, which saves a write.
+	if p.partial || len(p.scopesNotIn(wanted)) > 0 {
+		between.closed, between.open = within(p.closed, wanted.closed), within(p.open, wanted.open)
+	}
 	return between
 }
 
-// Bridged returns p with a fail-open hook for the rules that change class in wanted. Pods load a change at different
-// times, so such a rule would otherwise be skipped by those that expect it on the other path.
+// Bridged returns p with a fail-open hook for the requests that pass from one class of rule to another in wanted, by
+// whatever names. Pods load a change at different times, so each would otherwise expect them on another path.
 func (p *Plan) Bridged(wanted *Plan) *Plan {
+	leaving := map[engine.Hooks][]v1.RuleWithOperations{}
+	for _, scope := range p.scopesNotIn(wanted) {
+		if scope.stable {
+			leaving[scope.class] = append(leaving[scope.class], scope.rules...)
+		}
+	}
 	var moving []filter
-	for _, name := range slices.SortedFunc(maps.Keys(wanted.rules), func(a, b ruleName) int {
-		return cmp.Or(cmp.Compare(a.policy, b.policy), cmp.Compare(a.rule, b.rule))
-	}) {
-		if old, ok := p.rules[name]; ok && old.classes != wanted.rules[name].classes {
-			moving = append(moving, wanted.rules[name].filters...)
+	for _, class := range slices.Sorted(maps.Keys(leaving)) {
+		left := mergeRules(leaving[class])
+		for _, scope := range wanted.scopesNotIn(p) {
+			if scope.stable && scope.class != class && len(intersectRules(scope.rules, left)) > 0 {
+				moving = append(moving, scope.filter)
+			}
 		}
 	}
 	bridged := *p
@@ -37,10 +48,19 @@ func (p *Plan) Bridged(wanted *Plan) *Plan {
 	return &bridged
 }
 
+func (p *Plan) scopesNotIn(other *Plan) (scopes []plannedScope) {
+	for _, key := range slices.Sorted(maps.Keys(p.scopes)) {
+		if same, found := other.scopes[key]; !found || same.stable != p.scopes[key].stable {
+			scopes = append(scopes, p.scopes[key])
+		}
+	}
+	return scopes
+}
+
 // Moving reports whether the plan has a hook for rules that change class.
 func (p *Plan) Moving() bool { return len(p.moving) > 0 }
 
-// within narrows each filter to what the limits hold. One that they hold whole usually stays as it is, which saves a write.
+// within narrows each filter to what the limits hold.
 func within(filters, limits []filter) []filter {
 	var narrowed []filter
 	for _, f := range filters {
@@ -60,10 +80,13 @@ func within(filters, limits []filter) []filter {
 }
 
 // Adopt returns the plan that an earlier leader registered as live, which may be nil, for the policies of saved.
-func Adopt(live *v1.ValidatingWebhookConfiguration, saved *Plan) *Plan {
-	plan := &Plan{protect: saved.protect, rules: saved.rules}
-	if live == nil {
+func (s Site) Adopt(live *v1.ValidatingWebhookConfiguration, saved *Plan) *Plan {
+	plan := &Plan{protect: saved.protect, scopes: saved.scopes, partial: true}
+	if live == nil || len(live.Webhooks) == 0 {
 		return plan
+	}
+	if whole := s.Render(saved, live.Webhooks[0].ClientConfig.CABundle).Webhooks; len(whole) == len(live.Webhooks) && sameStamp(whole, live.Webhooks) {
+		return saved
 	}
 	for _, hook := range live.Webhooks {
 		f := filter{rules: mergeRules(hook.Rules), objects: parseSelector(hook.ObjectSelector), condition: celtext.True}

@@ -6,8 +6,10 @@ package registration
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -18,7 +20,7 @@ import (
 
 const (
 	// Every hook costs the API server a little on every write.
-	maxClosedHooks = 8
+	maxClosedHooks = 12
 	// A condition that only spares the webhook some calls is not worth evaluating beyond this length.
 	maxOptionalCondition = 4 << 10
 	// CEL allows 100,000 characters, but the time to type-check an expression grows faster than its length.
@@ -41,14 +43,16 @@ type Plan struct {
 	closed, open, protect []filter
 	// moving holds rules whose class differs between webhook pods.
 	moving []filter
-	rules  map[ruleName]plannedRule
+	// scopes is what the plan was made from, by scopeKey.
+	scopes map[string]plannedScope
+	// partial means that the filters may not be all that the scopes need.
+	partial bool
 }
 
-type ruleName struct{ policy, rule string }
-
-type plannedRule struct {
-	classes engine.Hooks
-	filters []filter
+type plannedScope struct {
+	filter
+	class  engine.Hooks
+	stable bool
 }
 
 // Plan returns the plan for a cluster's policies, and for the protection of the agent's namespace.
@@ -75,19 +79,27 @@ func newFilter(scope engine.Scope) filter {
 
 // newPlan takes all scopes, and again those that are not a shadow's.
 func newPlan(all, stable []engine.Scope) *Plan {
-	plan := &Plan{rules: map[ruleName]plannedRule{}}
-	for _, scope := range stable {
-		name := ruleName{scope.Policy, scope.Rule}
-		plan.rules[name] = plannedRule{plan.rules[name].classes | scope.Hook, append(plan.rules[name].filters, newFilter(scope))}
-	}
+	plan := &Plan{scopes: map[string]plannedScope{}}
 	byClass := map[engine.Hooks][]filter{}
 	for _, scope := range all {
-		byClass[scope.Hook] = append(byClass[scope.Hook], newFilter(scope))
+		f := newFilter(scope)
+		byClass[scope.Hook] = append(byClass[scope.Hook], f)
+		if len(stable) < len(all) {
+			plan.scopes[scopeKey(scope)] = plannedScope{f, scope.Hook, false}
+		}
+	}
+	for _, scope := range stable {
+		plan.scopes[scopeKey(scope)] = plannedScope{newFilter(scope), scope.Hook, true}
 	}
 	plan.closed = splitByResource(byClass[engine.HookClosed])
 	plan.open = cover(byClass[engine.HookOpen])
 	plan.protect = mergeExactly(byClass[engine.HookProtect])
 	return plan
+}
+
+func scopeKey(scope engine.Scope) string {
+	matched := v1.ValidatingWebhook{Rules: scope.Rules, NamespaceSelector: scope.NamespaceSelector, ObjectSelector: scope.ObjectSelector}
+	return fingerprint(fmt.Sprint(scope.Policy, "/", scope.Rule, "/", scope.Hook, encoded(&matched), scope.Condition))
 }
 
 // cover returns one filter for each conversion, which holds at least the requests of the given ones.
@@ -102,7 +114,7 @@ func cover(filters []filter) []filter {
 		}
 		// A conversion's condition is what keeps its hook apart from the others, so it stays as it is.
 		if all.conversion == "" {
-			all.condition = narrowing(alike, all.namespaces.nameCondition())
+			all.condition = narrowing(alike, all)
 		}
 		if all.rules = mergeRules(all.rules); len(all.rules) > 0 {
 			covers = append(covers, all)
@@ -111,13 +123,18 @@ func cover(filters []filter) []filter {
 	return covers
 }
 
-// narrowing returns CEL that wins back what a hull of selectors loses: each filter's own condition and namespace names.
-func narrowing(filters []filter, selected string) string {
+// narrowing returns CEL that wins back what a hull of selectors loses: each filter's own condition, namespace names and
+// object selector.
+func narrowing(filters []filter, hull filter) string {
+	selectedNames, selectedObjects := hull.namespaces.nameCondition(), hull.objects.objectCondition()
 	byCondition := map[string][]v1.RuleWithOperations{}
 	for _, f := range filters {
 		condition := f.condition
-		if names := f.namespaces.nameCondition(); names != selected {
+		if names := f.namespaces.nameCondition(); names != selectedNames {
 			condition = celtext.All(names, condition)
+		}
+		if objects := f.objects.objectCondition(); objects != selectedObjects {
+			condition = celtext.All(condition, objects)
 		}
 		byCondition[condition] = append(byCondition[condition], f.rules...)
 	}
@@ -141,34 +158,44 @@ func optional(condition string) string {
 // splitByResource covers the filters with several that share no resource, so that a rule on Services in every
 // namespace does not make Pods fail closed in namespaces that no rule on Pods selects.
 func splitByResource(filters []filter) []filter {
-	byResource := map[string][]filter{}
-	var converted []filter
+	var plain, converted []filter
 	for _, f := range filters {
-		if f.conversion != "" {
+		if f.conversion == "" {
+			plain = append(plain, f)
+		} else {
 			converted = append(converted, f)
-			continue
 		}
+	}
+	groups := groupByResource(plain)
+	for _, coverGroup := range []func([]filter) []filter{coverByNamespace, cover} {
+		var covers, split []filter
+		for _, group := range groups {
+			covers = append(covers, coverGroup(group)...)
+		}
+		for _, alike := range groupBySelectors(covers) {
+			split = append(split, cover(alike)...)
+		}
+		if len(split) <= maxClosedHooks {
+			return append(split, cover(converted)...)
+		}
+	}
+	return cover(filters)
+}
+
+// groupByResource cuts the filters into groups that share no resource.
+func groupByResource(filters []filter) [][]filter {
+	var parts []filter
+	for _, f := range filters {
 		for _, resource := range resourceNames(f.rules) {
 			if resource == wildcard {
-				return cover(filters)
+				return [][]filter{filters}
 			}
 			part := f
 			part.rules = intersectRules(f.rules, []v1.RuleWithOperations{everyRequestFor(resource + "/*")})
-			byResource[resource] = append(byResource[resource], part)
+			parts = append(parts, part)
 		}
 	}
-	var covers []filter
-	for _, resource := range slices.Sorted(maps.Keys(byResource)) {
-		covers = append(covers, cover(byResource[resource])...)
-	}
-	var split []filter
-	for _, alike := range groupBySelectors(covers) {
-		split = append(split, cover(alike)...)
-	}
-	if len(split) > maxClosedHooks {
-		return cover(filters)
-	}
-	return append(split, cover(converted)...)
+	return groupBy(parts, func(f filter) string { return strings.Join(resourceNames(f.rules), "") })
 }
 
 func everyRequestFor(resource string) v1.RuleWithOperations {
@@ -201,47 +228,4 @@ func groupBy(filters []filter, key func(filter) string) [][]filter {
 		ordered = append(ordered, groups[key])
 	}
 	return ordered
-}
-
-// mergeExactly merges protect's filters without adding a request, since whoever reaches these hooks while the
-// webhook is down is refused. That is possible because each condition repeats the test of its own rules.
-func mergeExactly(filters []filter) []filter {
-	var merged []filter
-	unselected := celtext.False
-	for _, alike := range groupBySelectors(filters) {
-		slices.SortStableFunc(alike, func(a, b filter) int { return cmp.Compare(a.condition, b.condition) })
-		for len(alike) > 0 {
-			var f filter
-			f, alike = takeConditions(alike)
-			if len(f.rules) == 0 || f.condition == celtext.False {
-				continue
-			}
-			own := f.condition
-			// Where it is cheap, a request that an earlier hook takes is left to that one.
-			f.condition = celtext.All(own, optional(celtext.Not(unselected)))
-			if len(unselected) <= maxOptionalCondition && (f.named || len(f.namespaces) == 0 && len(f.objects) == 0) {
-				unselected = celtext.Any(unselected, own)
-			}
-			merged = append(merged, f)
-		}
-	}
-	return merged
-}
-
-// takeConditions joins as many of the filters as fit in one condition, and returns the rest.
-func takeConditions(alike []filter) (filter, []filter) {
-	joined := filter{namespaces: alike[0].namespaces, objects: alike[0].objects, named: alike[0].named}
-	var conditions []string
-	for length := 0; len(alike) > 0; alike = alike[1:] {
-		next := alike[0]
-		if !slices.Contains(conditions, next.condition) {
-			if length += len(next.condition); length > maxProtectCondition && len(conditions) > 0 {
-				break
-			}
-			conditions = append(conditions, next.condition)
-		}
-		joined.rules, joined.namespaces = append(joined.rules, next.rules...), joined.namespaces.hull(next.namespaces)
-	}
-	joined.rules, joined.condition = mergeRules(joined.rules), celtext.Any(conditions...)
-	return joined, alike
 }

@@ -53,10 +53,10 @@ func TestAChangeRelaxesAtOnceNeverWidensAndOpensNoGap(t *testing.T) {
 	for range 60 {
 		old, next := randomScopes(r), randomScopes(r)
 		next[0] = old[0]
-		next[0].Hook = pick(r, engine.HookClosed, engine.HookOpen)
+		next[0].Hook, next[0].Rule = pick(r, engine.HookClosed, engine.HookOpen), pick(r, old[0].Rule, "renamed")
 		oldPlan, nextPlan := planOf(old...), planOf(next...)
 		if r.IntN(2) == 0 {
-			oldPlan = Adopt(&v1.ValidatingWebhookConfiguration{Webhooks: testSite.Render(oldPlan, nil).Webhooks}, oldPlan)
+			oldPlan = testSite.Adopt(&v1.ValidatingWebhookConfiguration{Webhooks: testSite.Render(oldPlan, nil).Webhooks}, oldPlan)
 		}
 		before, between, after := newRouter(oldPlan), newRouter(oldPlan.Toward(nextPlan)), newRouter(nextPlan)
 		for range 150 {
@@ -79,8 +79,9 @@ func TestAChangeRelaxesAtOnceNeverWidensAndOpensNoGap(t *testing.T) {
 }
 
 func TestAddingARuleChangesNothingUntilPodsServeIt(t *testing.T) {
-	old := planOf(scopeOn("pods", engine.HookClosed))
-	next := planOf(scopeOn("pods", engine.HookClosed), scopeOn("services", engine.HookClosed), scopeOn("secrets", engine.HookOpen))
+	pods := scopeOn("pods", engine.HookClosed)
+	pods.Condition = "has(request.name)"
+	old, next := planOf(pods), planOf(pods, scopeOn("services", engine.HookClosed), scopeOn("secrets", engine.HookOpen))
 	assert.Equal(t, testSite.Render(old, nil), testSite.Render(old.Toward(next), nil))
 }
 
@@ -89,7 +90,7 @@ func TestANewLeaderKeepsWhatTheLastOneRegistered(t *testing.T) {
 	for range 200 {
 		plan := planOf(randomScopes(r)...)
 		hooks := testSite.Render(plan, nil)
-		adopted := Adopt(&v1.ValidatingWebhookConfiguration{Webhooks: hooks.Webhooks}, plan).Toward(plan)
+		adopted := testSite.Adopt(&v1.ValidatingWebhookConfiguration{Webhooks: hooks.Webhooks}, plan).Toward(plan)
 		before, after := newRouter(plan), newRouter(adopted)
 		if testSite.Render(adopted, nil).Stamp == hooks.Stamp {
 			continue
@@ -115,6 +116,29 @@ func TestOneRulesReachDoesNotWidenAnothers(t *testing.T) {
 	}
 }
 
+func TestAnOutageRefusesOnlyWhatSomeSelectorChooses(t *testing.T) {
+	r, spared := rand.New(rand.NewPCG(5, 5)), 0
+	values := map[string][]string{corev1.LabelMetadataName: namespaces, "tier": {"a", "b"}, "env": {"prod", "dev"}}
+	for range 60 {
+		scopes := []engine.Scope{scopeOn("pods", engine.HookClosed), scopeOn("pods", engine.HookClosed)}
+		for i := range scopes {
+			scopes[i].NamespaceSelector = randomSelector(r, values, pick(r, corev1.LabelMetadataName, "tier", "env"))
+			scopes[i].ObjectSelector = pick(r, nil, randomSelector(r, values, "tier"))
+		}
+		hooks := newRouter(planOf(scopes...))
+		for range 30 {
+			q := create("pods", pick(r, "team-a", "team-b", "legacy", "other"))
+			q.objectLabels = pick(r, nil, map[string]string{"tier": "a"}, map[string]string{"tier": "b"})
+			needed := q.needs(t, scopes[0]) || q.needs(t, scopes[1])
+			require.Equal(t, needed, hooks.route(t, q).failClosed, "%s under %+v", q, scopes)
+			if !needed {
+				spared++
+			}
+		}
+	}
+	require.Greater(t, spared, 100, "the generator has stopped producing misses")
+}
+
 func TestProtectIsExactAndJudgesOnce(t *testing.T) {
 	protect := func(condition string, selected map[string]string) engine.Scope {
 		scope := scopeOn("*/*", engine.HookProtect)
@@ -133,9 +157,10 @@ func TestProtectIsExactAndJudgesOnce(t *testing.T) {
 		named("kube-system"), named("network"), named("team-b"),
 		protect(`request.namespace in ["kube-system", "team-a"]`, nil),
 		protect("true", map[string]string{"tier": "a"}),
-		protect("true", map[string]string{"tier": "b"}),
+		protect("true", map[string]string{"tier": "c"}),
+		protect("true", map[string]string{corev1.LabelMetadataName: "team-c"}),
 	))
-	for namespace, want := range map[string]int{"kube-system": 1, "network": 1, "team-a": 1, "team-b": 1, "legacy": 0} {
+	for namespace, want := range map[string]int{"kube-system": 1, "network": 1, "team-a": 1, "team-b": 1, "team-c": 1, "team-d": 0, "legacy": 0} {
 		went := hooks.route(t, create("pods", namespace))
 		assert.Equal(t, want, went.judged[engine.HookProtect], namespace)
 		assert.Equal(t, want == 1, went.failClosed, namespace)
@@ -157,6 +182,6 @@ func TestEachConversionHasAHookOfItsOwn(t *testing.T) {
 		}
 	}
 	assert.Equal(t, []v1.FailurePolicyType{v1.Fail, v1.Ignore}, equivalent, "one above the floor and one on it")
-	adopted := Adopt(&v1.ValidatingWebhookConfiguration{Webhooks: hooks.Webhooks}, plan)
+	adopted := testSite.Adopt(&v1.ValidatingWebhookConfiguration{Webhooks: hooks.Webhooks}, plan)
 	assert.Equal(t, hooks, testSite.Render(adopted.Toward(plan), nil))
 }
