@@ -77,10 +77,7 @@ func (s *syncRole) lead(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	loop, err := converge.NewLoop(s.config, s.namespace, s.ownerClusterRole)
-	if err != nil {
-		return err
-	}
+	loop := converge.NewLoop(s.store, s.ownerClusterRole)
 	acceptor := converge.Acceptor{Compiler: s.compiler, Site: site}
 	schedule, scanner := audit.NewSchedule(), s.newScanner()
 	examinations, err := s.examinations(scanner)

@@ -17,6 +17,7 @@ import (
 	"hookfleet.dev/hookfleet/agent/internal/converge"
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/engine"
+	"hookfleet.dev/hookfleet/pkg/names"
 )
 
 // scanUser asks to create each object. No exception is likely to name it.
@@ -103,6 +104,10 @@ func (s *scan) judge(ctx context.Context, t target, object []byte) error {
 		return err
 	}
 	defer request.Release()
+	// The agent's own webhook configuration may well lead to loopback, and is nobody's to fix.
+	if t.kind == "ValidatingWebhookConfiguration" && request.Name == names.WebhookConfiguration {
+		return nil
+	}
 	if !t.repeat {
 		s.report.Objects++
 	}

@@ -98,24 +98,38 @@ func (a Acceptor) Accept(current *Policies, wanted []*api.Assignment) (*Policies
 	if policies, err := a.combine(next); err == nil {
 		return policies, rejections
 	}
-	// The revisions do not go together, so those that changed are let in one at a time.
+	// The revisions do not go together, so those that changed are let in by halves until the ones at fault are found.
 	policies, err := a.combine(kept)
 	if err != nil {
 		policies = current // Only at the very edge of a limit does a part of what ran together not fit.
 	}
-	for i := range next {
-		if next[i].Revision == nil || proto.Equal(next[i].Assignment, kept[i].Assignment) {
-			continue
-		}
+	var admit func(places []int)
+	admit = func(places []int) {
 		trial := slices.Clone(kept)
-		trial[i] = next[i]
-		if combined, err := a.combine(trial); err != nil {
-			reject(wanted[i], err)
-		} else {
+		for _, i := range places {
+			trial[i] = next[i]
+		}
+		switch combined, err := a.combine(trial); {
+		case err == nil:
 			policies, kept = combined, trial
+		case len(places) == 1:
+			reject(wanted[places[0]], err)
+		case len(places) > 1:
+			admit(places[:len(places)/2])
+			admit(places[len(places)/2:])
 		}
 	}
+	admit(changedPlaces(kept, next))
 	return policies, rejections
+}
+
+func changedPlaces(kept, next []Assigned) (places []int) {
+	for i := range next {
+		if next[i].Revision != nil && !proto.Equal(next[i].Assignment, kept[i].Assignment) {
+			places = append(places, i)
+		}
+	}
+	return places
 }
 
 func (a Acceptor) compile(assignment *api.Assignment) (*state.Revision, error) {

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"sync"
 
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
@@ -15,6 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"hookfleet.dev/hookfleet/agent/internal/registration"
+	"hookfleet.dev/hookfleet/agent/internal/state"
 )
 
 // Loop runs a Controller for one term of leadership.
@@ -25,14 +24,10 @@ type Loop struct {
 }
 
 // NewLoop returns a loop with a registrar that wakes it.
-func NewLoop(cluster *rest.Config, namespace, ownerRole string) (*Loop, error) {
-	client, err := kubernetes.NewForConfig(cluster)
-	if err != nil {
-		return nil, fmt.Errorf("set up the controller: %w", err)
-	}
+func NewLoop(store state.Store, ownerRole string) *Loop {
 	l := &Loop{wake: make(chan event.TypedGenericEvent[struct{}], 1)}
-	l.Registrar = registration.NewRegistrar(client, namespace, ownerRole, l.Wake)
-	return l, nil
+	l.Registrar = registration.NewRegistrar(store.Client, store.Namespace, ownerRole, l.Wake)
+	return l
 }
 
 // Wake has the controller make a pass at once. It never blocks.

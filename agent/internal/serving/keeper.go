@@ -18,6 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -30,6 +31,9 @@ import (
 // defaultSettle is far above the milliseconds in which a healthy API server sees a new bundle, and longer than a
 // terminating pod, which no longer counts as a server, goes on answering.
 const defaultSettle = 30 * time.Second
+
+// renewalInterval is the time between looks at a certificate that needs nothing.
+const renewalInterval = time.Minute
 
 // Options configures a Keeper.
 type Options struct {
@@ -65,6 +69,12 @@ type Keeper struct {
 	trusted, presented stopwatch
 	// waiting is set while only time stands between a rotation and its next step.
 	waiting atomic.Bool
+	// rest is the last answer. It spares each pass of a policy change several signature checks.
+	rest struct {
+		wanted *api.ServingCertificate
+		status Status
+		at     time.Time
+	}
 }
 
 // NewKeeper returns a keeper that has read nothing yet.
@@ -90,7 +100,7 @@ func (k *Keeper) Run(ctx context.Context, changed func()) {
 			})
 		})
 	}
-	often, renewal := time.NewTicker(min(k.Settle/4, 2*time.Second)), time.NewTicker(time.Minute)
+	often, renewal := time.NewTicker(min(k.Settle/4, 2*time.Second)), time.NewTicker(renewalInterval)
 	defer often.Stop()
 	defer renewal.Stop()
 	for {
@@ -110,11 +120,15 @@ func (k *Keeper) Run(ctx context.Context, changed func()) {
 // Reconcile takes the next step, if one is due. It is given the bundle that the webhook configuration carries now,
 // and calls the API server only when a Secret has changed or has to.
 func (k *Keeper) Reconcile(ctx context.Context, wanted *api.ServingCertificate, registered []byte, servers []state.Server) (Status, error) {
+	if !k.stale.Load() && !k.waiting.Load() && k.MountedDir == "" && proto.Equal(wanted, k.rest.wanted) && k.Now().Sub(k.rest.at).Abs() < renewalInterval/2 {
+		return k.rest.status, nil
+	}
 	status, err := k.reconcile(ctx, wanted, registered, servers)
 	if err != nil {
 		k.stale.Store(true)
 		return Status{}, fmt.Errorf("keep the serving certificate: %w", err)
 	}
+	k.rest.wanted, k.rest.status, k.rest.at = wanted, status, k.Now()
 	return status, nil
 }
 
