@@ -26,7 +26,8 @@ type Policy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Spec  *PolicySpec            `protobuf:"bytes,2,opt,name=spec,proto3" json:"spec,omitempty"`
-	// ValidatingAdmissionPolicies, their bindings and parameter objects, as canonical JSON in the order given.
+	// ValidatingAdmissionPolicies, their bindings and parameter objects, as canonical JSON.
+	// hubctl sorts them, so that their order in files makes no new revision.
 	// JSON text rather than Struct, which would turn integers into doubles.
 	Documents     []string `protobuf:"bytes,3,rep,name=documents,proto3" json:"documents,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -73,14 +73,19 @@ func Objects(ctx context.Context, policies []*api.Policy, paths []string, stdin 
 	var compiled []*engine.Policy
 	for _, member := range members {
 		compiled = append(compiled, member.Policy)
-		for _, note := range member.Policy.Notes() {
-			opts.note("%s", note)
-		}
 	}
-	for _, note := range (floor.Floor{AgentNamespace: names.DefaultNamespace}).Notes(compiled...) {
+	for _, note := range Limits(compiled...) {
 		opts.note("%s", note)
 	}
 	return judgeAll(ctx, newSet(members, namespacesOf(inputs), opts), inputs, opts)
+}
+
+// Limits says where policies do less than they seem to, such as where the floor weakens a rule.
+func Limits(policies ...*engine.Policy) (notes []string) {
+	for _, p := range policies {
+		notes = append(notes, p.Notes()...)
+	}
+	return append(notes, floor.Floor{AgentNamespace: names.DefaultNamespace}.Notes(policies...)...)
 }
 
 // compile returns the policies that the imagined cluster enforces.

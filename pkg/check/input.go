@@ -125,7 +125,7 @@ func readInputs(paths []string, stdin io.Reader, opts Options) ([]*input, error)
 	})
 	_, found := resolve(inputs, opts, true)
 	if problems = append(problems, found...); len(inputs)+len(problems) == 0 {
-		return nil, fmt.Errorf("found no objects in %s", strings.Join(paths, ", "))
+		return nil, fmt.Errorf("found no objects in %s", manifest.DescribePaths(paths))
 	}
 	return inputs, problems.Err()
 }

@@ -19,6 +19,14 @@ import (
 // StdinName is the file name in problems about standard input.
 const StdinName = "<stdin>"
 
+// DescribePaths names a command's inputs in a problem about them all.
+func DescribePaths(paths []string) string {
+	if slices.Equal(paths, []string{"-"}) {
+		return StdinName
+	}
+	return strings.Join(paths, ", ")
+}
+
 var extensions = []string{".yaml", ".yml", ".json", ".jsonl", ".ndjson"}
 
 // collector gathers the sections of files and folders.
@@ -79,6 +87,10 @@ func (c *collector) addFolder(folder string) {
 	}
 	if err != nil {
 		c.fail(folder, err)
+	}
+	if slices.ContainsFunc(entries, func(entry fs.DirEntry) bool { return entry.Name() == "Chart.yaml" }) {
+		c.fail(folder, errors.New("this is a Helm chart; pipe the output of `helm template` into -f -"))
+		return
 	}
 	for _, entry := range entries {
 		name, extension := filepath.Join(folder, entry.Name()), strings.ToLower(filepath.Ext(entry.Name()))

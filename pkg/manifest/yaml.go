@@ -224,10 +224,3 @@ func resolve(n *Node) {
 		}
 	}
 }
-
-// NeedsQuotes reports whether text would be read as something else without them.
-func NeedsQuotes(text string) bool {
-	n := Node{Text: text}
-	resolve(&n)
-	return n.Kind != String || text == "<<"
-}

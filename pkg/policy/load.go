@@ -6,11 +6,11 @@ import (
 	"io"
 	"slices"
 	"strconv"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/check/apiserver"
 	"hookfleet.dev/hookfleet/pkg/manifest"
 )
 
@@ -41,7 +41,7 @@ func Load(paths []string, stdin io.Reader, opts LoadOptions) ([]*api.Policy, err
 // LoadChanges is Load that also returns the revision that each file was printed from, if it says.
 func LoadChanges(paths []string, stdin io.Reader, opts LoadOptions) ([]*api.PolicyChange, error) {
 	documents, problems := manifest.Read(paths, opts.reading(stdin))
-	return assemble(strings.Join(paths, ", "), documents, problems, opts)
+	return assemble(manifest.DescribePaths(paths), documents, problems, opts)
 }
 
 // Parse is Load for a text.
@@ -69,11 +69,9 @@ func (o LoadOptions) note(message string) {
 }
 
 func assemble(input string, documents []*manifest.Document, problems manifest.Problems, opts LoadOptions) ([]*api.PolicyChange, error) {
+	documents, definitions, undefined := takeDefinitions(documents, opts.note)
 	sources, ungrouped := group(documents, opts.note)
-	problems = append(problems, ungrouped...)
-	if input == "-" {
-		input = manifest.StdinName
-	}
+	problems = slices.Concat(problems, undefined, ungrouped)
 	switch {
 	case len(sources)+len(problems) == 0:
 		return nil, manifest.Problems{{File: input, Message: "found no FleetPolicy or ValidatingAdmissionPolicy"}}
@@ -85,7 +83,7 @@ func assemble(input string, documents []*manifest.Document, problems manifest.Pr
 	var changes []*api.PolicyChange
 	incomplete, named := len(problems) > 0, map[string]*source{}
 	for _, s := range sources {
-		p, found := s.build(opts, incomplete)
+		p, found := s.build(opts, definitions, incomplete)
 		if first := named[p.GetName()]; first != nil && p.GetName() != "" {
 			found = append(found, s.head.Problem("metadata.name", "the policy %q is also defined at %s", p.GetName(), first.head.Place()))
 		}
@@ -113,7 +111,7 @@ func (s *source) baseRevision() *string {
 }
 
 // build makes and validates the policy. With incomplete, some document of the input could not be used.
-func (s *source) build(opts LoadOptions, incomplete bool) (*api.Policy, manifest.Problems) {
+func (s *source) build(opts LoadOptions, definitions apiserver.Definitions, incomplete bool) (*api.Policy, manifest.Problems) {
 	if len(s.standard) > MaxDocuments {
 		return nil, manifest.Problems{s.standard[MaxDocuments].Problem("",
 			"the policy has %d standard documents and the limit is %d; split it into several policies", len(s.standard), MaxDocuments)}
@@ -129,8 +127,10 @@ func (s *source) build(opts LoadOptions, incomplete bool) (*api.Policy, manifest
 	slices.SortStableFunc(s.standard, compareStandard)
 	for i, d := range s.standard {
 		found := cleanStandard(d)
+		text, misfits := definitions.WithDefaults(d)
+		found = append(found, misfits...)
 		explained.add(fmt.Sprintf("documents[%d].", i), found)
-		p.Documents, problems = append(p.Documents, string(d.Root.JSON())), append(problems, found...)
+		p.Documents, problems = append(p.Documents, string(text)), append(problems, found...)
 	}
 	problems = append(problems, s.complete(p, opts)...)
 

@@ -53,6 +53,9 @@ func describe(err *field.Error) string {
 			return fmt.Sprintf("unsupported value %q; did you mean %q?", value, meant)
 		}
 	}
+	if err.Type == field.ErrorTypeNotFound && err.Detail != "" {
+		return fmt.Sprintf("%q: %s", value, err.Detail)
+	}
 	// The line shows a long expression better than a quoted copy does.
 	if err.Type == field.ErrorTypeForbidden && err.Detail != "" || err.Type == field.ErrorTypeInvalid && len(value) > 60 {
 		return err.Detail

@@ -12,6 +12,7 @@ import (
 
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/engine"
+	"hookfleet.dev/hookfleet/pkg/names"
 	"hookfleet.dev/hookfleet/pkg/tlspolicy"
 )
 
@@ -22,7 +23,11 @@ func Validate(p *api.Policy) field.ErrorList {
 	if errs := validateSize(p, spec); len(errs) > 0 {
 		return errs // Compiling a policy past the limits could take long.
 	}
-	errs := validateName(p.GetName(), field.NewPath("metadata", "name"))
+	name := field.NewPath("metadata", "name")
+	errs := validateName(p.GetName(), name)
+	if p.GetName() == names.BuiltInPolicy {
+		errs = append(errs, field.Invalid(name, p.GetName(), "this is the name of the policy that protects the agent's namespace; choose another"))
+	}
 	errs = append(errs, validateSelector(p.GetSpec().GetClusters(), spec.Child("clusters"))...)
 	errs = append(errs, validateRollout(p.GetSpec().GetRollout(), spec.Child("rollout"))...)
 	errs = append(errs, tlspolicy.Validate(p.GetSpec().GetTls(), spec.Child("tls"))...)

@@ -80,16 +80,8 @@ func (defs Definitions) decodeCustom(d *manifest.Document, o *Object, opts Optio
 	if metadata := d.Root.Get("metadata"); metadata != nil {
 		problems = d.Conform(metadata, "metadata", reflect.TypeFor[metav1.ObjectMeta](), manifest.Leniency{UnknownFields: opts.DropUnknownFields})
 	}
-	object := &unstructured.Unstructured{}
-	if err := object.UnmarshalJSON(d.Root.JSON()); err != nil {
-		return nil, append(problems, d.Problem("", "%v", err))
-	}
-	for _, path := range def.pruneAndDefault(object.Object) {
-		if !opts.DropUnknownFields {
-			problems = append(problems, d.Problem(path, "unknown field; the CustomResourceDefinition does not have it"))
-		}
-	}
-	if len(problems) > 0 {
+	object, found := def.decode(d, opts)
+	if problems = append(problems, found...); len(problems) > 0 {
 		return nil, problems
 	}
 	if object.Object["metadata"] == nil {
@@ -104,13 +96,39 @@ func (defs Definitions) decodeCustom(d *manifest.Document, o *Object, opts Optio
 	return o.encode(d, object.Object)
 }
 
-// pruneAndDefault returns the paths of the unknown fields, which it removed.
-func (def definition) pruneAndDefault(object map[string]any) []string {
-	if def.schema == nil {
-		return nil
+// WithDefaults returns a document's canonical JSON, with the defaults of its kind's schema if that is known.
+func (defs Definitions) WithDefaults(d *manifest.Document) ([]byte, manifest.Problems) {
+	def, known := defs[schema.FromAPIVersionAndKind(d.APIVersion, d.Kind)]
+	if !known {
+		return d.Root.JSON(), nil
 	}
-	unknown := pruning.PruneWithOptions(object, def.schema, true, structural.UnknownFieldPathOptions{TrackUnknownFieldPaths: true})
-	defaulting.PruneNonNullableNullsWithoutDefaults(object, def.schema)
-	defaulting.Default(object, def.schema)
-	return unknown
+	object, problems := def.decode(d, Options{})
+	if len(problems) > 0 {
+		return d.Root.JSON(), problems
+	}
+	text, _ := json.Marshal(object.Object) // It was decoded from JSON.
+	root, err := manifest.ParseJSON(text)
+	if err != nil {
+		return d.Root.JSON(), manifest.Problems{d.Problem("", "with its schema's defaults: %v", err)}
+	}
+	return root.JSON(), nil
+}
+
+// decode prunes and defaults a custom resource by its schema.
+func (def definition) decode(d *manifest.Document, opts Options) (*unstructured.Unstructured, manifest.Problems) {
+	object := &unstructured.Unstructured{}
+	if err := object.UnmarshalJSON(d.Root.JSON()); err != nil {
+		return nil, manifest.Problems{d.Problem("", "%v", err)}
+	}
+	if def.schema == nil {
+		return object, nil
+	}
+	var problems manifest.Problems
+	tracking := structural.UnknownFieldPathOptions{TrackUnknownFieldPaths: !opts.DropUnknownFields}
+	for _, path := range pruning.PruneWithOptions(object.Object, def.schema, true, tracking) {
+		problems = append(problems, d.Problem(path, "unknown field; the CustomResourceDefinition does not have it"))
+	}
+	defaulting.PruneNonNullableNullsWithoutDefaults(object.Object, def.schema)
+	defaulting.Default(object.Object, def.schema)
+	return object, problems
 }
