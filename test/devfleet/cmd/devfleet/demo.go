@@ -1,14 +1,12 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strings"
 
 	"hookfleet.dev/hookfleet/deploy/policies"
 	"hookfleet.dev/hookfleet/test/devfleet"
@@ -48,26 +46,31 @@ func showDemo(ctx context.Context, fleet *devfleet.Fleet) error {
 	if err := show("The fleet at a glance.", fleet.HubctlCommand(ctx, "status")); err != nil {
 		return err
 	}
-	link, err := startDashboard(ctx, fleet)
+	link, _, err := fleet.StartDashboard(ctx)
 	if err != nil {
 		return err
 	}
+	env := filepath.Join(fleet.Dir, "env")
+	settings := fmt.Appendf(nil, "export PATH=%s:%s:\"$PATH\"\nexport HUBCTL_CONFIG=%s\nexport KUBECONFIG=%s\n",
+		quote(fleet.Bin), quote(filepath.Dir(kubectl)), quote(configPath(fleet)), quote(kubeconfig))
+	if err := os.WriteFile(env, settings, 0o600); err != nil {
+		return err
+	}
+	agent := fleet.Members[0].Agent
 	fmt.Printf(`
-Open the dashboard (the link works once; 'hubctl dashboard' gives another):
+Open the dashboard (the link works once; hubctl dashboard gives another):
   %[1]s
 
 Try next, in another terminal:
-  export PATH=%[2]s:"$PATH"
-  export HUBCTL_CONFIG=%[3]s KUBECONFIG=%[4]s
-  alias kubectl=%[5]s
+  . %[2]s    # hubctl for this fleet, and kubectl as the user dev on member-1
   hubctl denials
   kubectl -n kube-system create configmap mine    # denied: the namespace is protected
-  kill $(cat %[6]s)    # ...and still denied with the agent dead
-  %[7]s    # starts it again
-  hubctl plan -f %[8]s    # after editing it
+  kill $(cat %[3]s)    # stops member-1's agent
+  kubectl -n kube-system create configmap mine    # denied all the same
+  %[4]s    # starts the agent again
+  hubctl plan -f %[5]s    # after editing it
 
-`, link, quote(fleet.Bin), quote(configPath(fleet)), quote(kubeconfig), quote(kubectl),
-		quote(fleet.Members[0].Agent.PIDPath()), quote(filepath.Join(fleet.Dir, "agent-1.sh")), quote(policyFile))
+`, link, quote(env), quote(agent.PIDPath()), quote(scriptPath(agent)), quote(policyFile))
 	return nil
 }
 
@@ -75,21 +78,4 @@ func show(explanation string, cmd *exec.Cmd) error {
 	fmt.Printf("\n# %s\n$ %s %s\n", explanation, filepath.Base(cmd.Path), quote(cmd.Args[1:]...))
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stdout
 	return cmd.Run()
-}
-
-// startDashboard serves the dashboard until ctx ends, and returns its link.
-func startDashboard(ctx context.Context, fleet *devfleet.Fleet) (string, error) {
-	cmd := fleet.HubctlCommand(ctx, "dashboard", "--no-browser")
-	output, err := cmd.StdoutPipe()
-	if err != nil {
-		return "", err
-	}
-	if err := cmd.Start(); err != nil {
-		return "", err
-	}
-	link, err := bufio.NewReader(output).ReadString('\n')
-	if err != nil {
-		return "", fmt.Errorf("hubctl dashboard printed no link: %w", errors.Join(err, cmd.Wait()))
-	}
-	return strings.TrimSpace(link), nil
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -55,32 +56,42 @@ func claimFolder(dir string) (io.Closer, error) {
 func configPath(fleet *devfleet.Fleet) string { return filepath.Join(fleet.Dir, "hubctl.yaml") }
 
 // writeHandles writes what people need to use the fleet and to try failures by hand.
-func writeHandles(fleet *devfleet.Fleet) error {
+func writeHandles(fleet *devfleet.Fleet, self string) error {
 	config, err := os.ReadFile(fleet.ConfigPath())
 	if err != nil {
 		return err
 	}
-	for _, part := range fleet.Parts() {
-		if err := os.WriteFile(filepath.Join(fleet.Dir, part.Name+".sh"), restartScript(part), 0o700); err != nil {
-			return err
-		}
+	err = errors.Join(
+		os.WriteFile(configPath(fleet), config, 0o600),
+		writeRestartScript(fleet.Hub, filepath.Join(fleet.Bin, "hubctl"), "--config", configPath(fleet), "status"))
+	for _, member := range fleet.Members {
+		err = errors.Join(err, writeRestartScript(member.Agent, self, "agent-ready", member.HealthAddress))
 	}
-	return os.WriteFile(configPath(fleet), config, 0o600)
+	return err
 }
 
-func restartScript(part *process.Process) []byte {
-	return fmt.Appendf(nil, `#!/bin/sh
-# Starts %[1]s again in the background, with any further flags that you give.
+func scriptPath(part *process.Process) string { return filepath.Join(part.Dir, part.Name+".sh") }
+
+// writeRestartScript takes the command that succeeds once the part is ready.
+func writeRestartScript(part *process.Process, ready ...string) error {
+	return os.WriteFile(scriptPath(part), fmt.Appendf(nil, `#!/bin/sh
+# Starts %[1]s again in the background, with any further flags that you give, and waits until it is ready.
+running() { ps -o stat= -p "$(cat "$pid")" | grep -qv Z; }
 pid=%[2]s
 # One that was just told to end may need a moment.
 tries=0
-while ps -o stat= -p "$(cat "$pid")" | grep -qv Z; do
+while running; do
   [ $((tries += 1)) -le 200 ] || { echo "%[1]s is still running" >&2; exit 1; }
   sleep 0.1
 done
 %[3]s "$@" </dev/null >>%[4]s 2>&1 &
 echo $! >"$pid"
-`, part.Name, quote(part.PIDPath()), quote(append([]string{part.Path}, part.Args...)...), quote(part.LogPath()))
+tries=0
+until %[5]s >/dev/null 2>&1; do
+  running && [ $((tries += 1)) -le 600 ] || { echo "%[1]s did not become ready:" >&2; tail -n 5 %[4]s >&2; exit 1; }
+  sleep 0.1
+done
+`, part.Name, quote(part.PIDPath()), quote(append([]string{part.Path}, part.Args...)...), quote(part.LogPath()), quote(ready...)), 0o700)
 }
 
 // killRestarted ends the parts that a script started, which are not this process's children.

@@ -43,7 +43,12 @@ agent a log, a .pid file and a .sh script that starts that part again. Each run 
 			return err
 		},
 	}
-	cmd.AddCommand(version.Command())
+	cmd.AddCommand(version.Command(), &cobra.Command{
+		Use:    "agent-ready HEALTH-ADDRESS",
+		Hidden: true, // It is for the restart scripts, which cannot count on curl.
+		Args:   cobra.ExactArgs(1),
+		RunE:   func(cmd *cobra.Command, args []string) error { return devfleet.AgentReady(cmd.Context(), args[0]) },
+	})
 	cmd.Flags().StringVar(&options.Dir, "dir", "", "folder for the fleet's files")
 	cmd.Flags().IntVar(&options.Members, "members", 2, "how many member clusters to run")
 	cmd.Flags().BoolVar(&empty, "empty", false, "set no policy")
@@ -75,14 +80,14 @@ func run(ctx context.Context, options devfleet.Options, empty, demo bool) error 
 	}
 	defer lock.Close()
 
-	fmt.Printf("starting a hub and %d member clusters in %s\n", options.Members, options.Dir)
+	fmt.Printf("starting a hub and its members (%d) in %s\n", options.Members, options.Dir)
 	fleet, err := devfleet.Start(ctx, options)
 	if err != nil {
 		return err
 	}
 	defer fleet.Stop()
 	defer killRestarted(fleet)
-	if err := writeHandles(fleet); err != nil {
+	if err := writeHandles(fleet, self); err != nil {
 		return err
 	}
 
