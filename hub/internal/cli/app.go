@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"sync/atomic"
 	"time"
 
@@ -42,14 +43,17 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	root := newRootCommand(a)
 	root.SetArgs(args)
 	root.SetIn(stdin)
-	root.SetOut(stdout)
 	root.SetErr(stderr)
 
-	err := root.ExecuteContext(ctx)
-	if a.conn != nil {
-		_ = a.conn.Close()
-	}
-	switch {
+	ended := make(chan error, 1)
+	go func() {
+		err := execute(ctx, root)
+		if a.conn != nil {
+			_ = a.conn.Close()
+		}
+		ended <- err
+	}()
+	switch err := awaitEnd(ctx, ended); {
 	case err == nil:
 		return exitDone
 	case errors.Is(err, errNegative):
@@ -60,16 +64,38 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	}
 }
 
+// interruptGrace is how long a command may tidy up after Ctrl-C. One that is reading a terminal never notices.
+const interruptGrace = time.Second
+
+func awaitEnd(ctx context.Context, ended <-chan error) error {
+	select {
+	case err := <-ended:
+		return err
+	case <-ctx.Done():
+	}
+	select {
+	case err := <-ended:
+		return err
+	case <-time.After(interruptGrace):
+		return ctx.Err()
+	}
+}
+
+var transportFraming = regexp.MustCompile(`^.*connection error: desc = "(?:transport: )?(?:Error while dialing: )?(.*)"$`)
+
 // explain words an error for an operator, without gRPC's framing.
 func explain(err error) string {
 	var rpc interface{ GRPCStatus() *status.Status }
+	if errors.Is(err, context.Canceled) {
+		return "interrupted"
+	}
 	if !errors.As(err, &rpc) {
 		return err.Error()
 	}
 	s := rpc.GRPCStatus()
 	switch s.Code() {
 	case codes.Unavailable, codes.DeadlineExceeded:
-		return "the hub is not answering: " + s.Message() + "\nCheck that it runs, and the address in your config file."
+		return "the hub is not answering: " + transportFraming.ReplaceAllString(s.Message(), "$1") + "\nCheck that it runs, and the address in your config file."
 	case codes.Canceled:
 		return "interrupted"
 	default:
@@ -86,3 +112,6 @@ func (a *app) say(format string, args ...any) {
 func (a *app) note(format string, args ...any) {
 	_, _ = fmt.Fprintln(a.stderr, printable(fmt.Sprintf(format, args...)))
 }
+
+// remark prints a note on standard error about something that changes no answer.
+func (a *app) remark(text string) { a.note("note: %s", text) }

@@ -51,7 +51,7 @@ A backup holds no key. To restore it you also need the hub's CA folder, DATA-DIR
 			if err != nil {
 				return err
 			}
-			a.say("Saved %s to %s. Restoring also needs the hub's CA folder, which is not in it.", count(records, "record"), path)
+			a.say("saved %s to %s; restoring also needs the hub's CA folder, which is not in it", count(records, "record"), path)
 			return nil
 		},
 	}

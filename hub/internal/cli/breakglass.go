@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
 	admissionclient "k8s.io/client-go/kubernetes/typed/admissionregistration/v1"
 	authenticationclient "k8s.io/client-go/kubernetes/typed/authentication/v1"
 	"k8s.io/client-go/rest"
@@ -40,7 +41,7 @@ func newBreakGlassCommand(a *app) *cobra.Command {
 
 With --kubeconfig it goes straight to that cluster's API server, and works with the hub and every agent dead.
 End such a suspension early with --kubeconfig too.`,
-		Example: `  hubctl break-glass --clusters hookfleet.dev/cluster=prod-eu-1 --for 30m --reason "checkout outage" --wait
+		Example: `  hubctl break-glass --cluster prod-eu-1 --for 30m --reason "checkout outage" --wait
   hubctl break-glass --kubeconfig ~/.kube/config --context prod-eu-1 --for 1h --reason "webhook pods cannot start"
   hubctl break-glass --all-clusters --end`,
 		Args: cobra.NoArgs,
@@ -51,7 +52,11 @@ End such a suspension early with --kubeconfig too.`,
 			if flags.kubeconfig != "" {
 				return a.breakGlassInCluster(cmd.Context(), flags)
 			}
-			return a.breakGlassThroughHub(cmd.Context(), flags)
+			h, err := a.hub()
+			if err != nil {
+				return err
+			}
+			return a.breakGlassThroughHub(cmd.Context(), h, flags)
 		},
 	}
 	flags.clusters.addTo(cmd)
@@ -61,29 +66,21 @@ End such a suspension early with --kubeconfig too.`,
 	cmd.Flags().DurationVar(&flags.duration, "for", 0, "how long enforcement stays suspended")
 	cmd.Flags().StringVar(&flags.reason, "reason", "", "why, for status and the audit log")
 	cmd.Flags().BoolVar(&flags.end, "end", false, "end a suspension now")
-	cmd.MarkFlagsOneRequired("clusters", "all-clusters", "kubeconfig")
-	cmd.MarkFlagsMutuallyExclusive("clusters", "all-clusters", "kubeconfig")
-	cmd.MarkFlagsMutuallyExclusive("clusters", "all-clusters", "context")
+	cmd.MarkFlagsOneRequired("cluster", "clusters", "all-clusters", "kubeconfig")
+	cmd.MarkFlagsMutuallyExclusive("cluster", "clusters", "all-clusters", "kubeconfig")
+	cmd.MarkFlagsMutuallyExclusive("cluster", "clusters", "all-clusters", "context")
 	cmd.MarkFlagsMutuallyExclusive("for", "end")
 	return cmd
 }
 
-func (a *app) breakGlassThroughHub(ctx context.Context, flags breakGlassFlags) error {
+func (a *app) breakGlassThroughHub(ctx context.Context, h hub, flags breakGlassFlags) error {
 	clusters, err := flags.clusters.parse()
-	if err != nil {
-		return err
-	}
-	h, err := a.hub()
 	if err != nil {
 		return err
 	}
 	response, err := h.SetBreakGlass(ctx, &api.SetBreakGlassRequest{Clusters: clusters, Duration: durationpb.New(flags.duration), Reason: flags.reason})
 	if err != nil {
 		return err
-	}
-	if len(response.GetClusters()) == 0 {
-		a.say("no cluster was changed; see 'hubctl get clusters'")
-		return errNegative
 	}
 	if unreached := response.GetUnreached(); len(unreached) > 0 {
 		a.note("warning: the hub cannot tell %s now; --kubeconfig reaches a cluster without it", someNames(unreached))
@@ -92,12 +89,18 @@ func (a *app) breakGlassThroughHub(ctx context.Context, flags breakGlassFlags) e
 	if !clusters.GetAll() {
 		selector = policy.FormatSelector(clusters)
 	}
-	if flags.end {
-		a.say("break-glass ends on %s", someNames(response.GetClusters()))
-		return a.wait(ctx, h, flags.wait, observeClusters(h, "enforcement", selector, api.State_STATE_ENFORCED))
+	changed := someNames(response.GetClusters())
+	if !flags.end {
+		a.say("enforcement is suspended for %s on %s", duration.HumanDuration(flags.duration), changed)
+		return a.wait(ctx, h, flags.wait, observeClusters(h, "break-glass", selector, api.State_STATE_BREAK_GLASS, api.State_STATE_HELD))
 	}
-	a.say("enforcement is suspended for %s on %s", flags.duration, someNames(response.GetClusters()))
-	return a.wait(ctx, h, flags.wait, observeClusters(h, "break-glass", selector, api.State_STATE_BREAK_GLASS))
+	if changed == "" {
+		a.say("none of these clusters has a break-glass that was set through the hub; --kubeconfig ends one that was set with it")
+		return errNegative
+	}
+	a.say("break-glass ends on %s", changed)
+	// A cluster shows as BreakGlass until it has reported again, so that state is waited out here.
+	return a.wait(ctx, h, flags.wait, observeClusters(h, "enforcement", selector, api.State_STATE_ENFORCED, faultStates...))
 }
 
 func (a *app) breakGlassInCluster(ctx context.Context, flags breakGlassFlags) error {
@@ -128,7 +131,7 @@ func (a *app) breakGlassInCluster(ctx context.Context, flags breakGlassFlags) er
 	if err := breakglass.Set(ctx, client.ValidatingWebhookConfigurations(), suspension); err != nil {
 		return err
 	}
-	a.say("enforcement is suspended for %s on %s", flags.duration, config.Host)
+	a.say("enforcement is suspended for %s on %s", duration.HumanDuration(flags.duration), config.Host)
 	return nil
 }
 

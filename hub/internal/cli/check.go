@@ -34,7 +34,7 @@ reported as not evaluated, which makes the verdict at best warn. The exit code i
 				return errors.New("standard input can hold the policy or the objects, not both")
 			}
 			opts.Now, opts.DropUnknownFields = a.now(), !validate
-			opts.Note = func(message string) { a.note("note: %s", message) }
+			opts.Note = a.remark
 			policies, err := policy.Load(policyPaths, a.stdin, policy.LoadOptions{Offline: true, Note: opts.Note})
 			if err != nil {
 				return err

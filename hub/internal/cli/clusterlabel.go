@@ -39,7 +39,7 @@ func newClusterLabelCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.wait(ctx, h, wait, observeClusters(h, "the change", names.ClusterLabel+"="+args[0], api.State_STATE_ENFORCED))
+			return a.wait(ctx, h, wait, observeClusters(h, "the change", names.ClusterLabel+"="+args[0], api.State_STATE_ENFORCED, stuckStates...))
 		}),
 	}
 	wait.addTo(cmd)

@@ -9,6 +9,18 @@ import (
 	"hookfleet.dev/hookfleet/pkg/api"
 )
 
+// completeFlags makes --cluster and --policy complete from the hub's names. Where they are required, they
+// name a new cluster or a file instead.
+func (a *app) completeFlags(cmd *cobra.Command) {
+	for name, complete := range map[string]cobra.CompletionFunc{"cluster": a.completeCluster(), "policy": a.completePolicy()} {
+		if flag := cmd.Flags().Lookup(name); flag != nil && flag.Annotations[cobra.BashCompOneRequiredFlag] == nil {
+			_ = cmd.RegisterFlagCompletionFunc(name, func(cmd *cobra.Command, _ []string, prefix string) ([]string, cobra.ShellCompDirective) {
+				return complete(cmd, nil, prefix)
+			})
+		}
+	}
+}
+
 // completeName completes a command's first argument from what the hub knows.
 func (a *app) completeName(list func(ctx context.Context, h hub, prefix string) []string) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {

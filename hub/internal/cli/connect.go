@@ -22,8 +22,8 @@ const callTimeout = 2 * time.Minute
 func (a *app) config() (*hubclient.Config, error) {
 	path := cmp.Or(a.configPath, os.Getenv("HUBCTL_CONFIG"))
 	if path == "" {
-		return nil, errors.New("no hub: give --config FILE or set HUBCTL_CONFIG\n" +
-			"The hub writes the first administrator's file, hubctl.yaml, into its data folder.")
+		return nil, errors.New("no hub: give --config FILE or set HUBCTL_CONFIG; " +
+			"the hub writes the first administrator's file, hubctl.yaml, into its data folder")
 	}
 	return hubclient.LoadConfig(path)
 }

@@ -3,10 +3,10 @@ package cli
 import (
 	"cmp"
 	"context"
+	"math"
 	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -16,7 +16,7 @@ import (
 func newDenialsCommand(a *app) *cobra.Command {
 	var (
 		keepFollowing bool
-		limit         int
+		limit         uint32
 		filter        = &api.ListDenialsRequest{}
 	)
 	cmd := &cobra.Command{
@@ -25,12 +25,12 @@ func newDenialsCommand(a *app) *cobra.Command {
 		Long: `Show recent denials and warnings across the fleet, oldest first.
 
 The hub keeps a bounded number of records; the totals count every request. Each agent also logs its denials
-as JSON, for long-term keeping. With --follow, -o json prints one record after another.`,
+as JSON, for long-term keeping. With --follow, -o json prints one record a line.`,
 		Example: `  hubctl denials --cluster prod-eu-1 --namespace shop
   hubctl denials --policy baseline --follow`,
 		Args: cobra.NoArgs,
 		RunE: a.withHub(func(ctx context.Context, h hub, _ []string) error {
-			list, err := latestDenials(ctx, h, filter, limit)
+			list, err := latestDenials(ctx, h, filter, cmp.Or(int(limit), math.MaxInt))
 			if err != nil {
 				return err
 			}
@@ -38,9 +38,7 @@ as JSON, for long-term keeping. With --follow, -o json prints one record after a
 				return a.followDenials(ctx, h, filter, list)
 			}
 			return a.print(list, func() {
-				if len(list.GetDenials()) > 0 {
-					a.listDenials(list.GetDenials(), true)
-				}
+				listDenials(a.denialsTable(), list.GetDenials())
 				a.note("In all: %d denied, %d warned, %d audited; %s dropped.",
 					list.GetDenied(), list.GetWarned(), list.GetAudited(), count(list.GetDropped(), "record"))
 			})
@@ -49,7 +47,7 @@ as JSON, for long-term keeping. With --follow, -o json prints one record after a
 	a.addOutputFlag(cmd)
 	flags := cmd.Flags()
 	flags.BoolVar(&keepFollowing, "follow", false, "keep printing records as they arrive")
-	flags.IntVar(&limit, "limit", 50, "how many of the latest records to show")
+	flags.Uint32Var(&limit, "limit", 50, "how many of the latest records to show, or 0 for all")
 	flags.StringVar(&filter.Cluster, "cluster", "", "only this cluster")
 	flags.StringVar(&filter.Policy, "policy", "", "only this policy")
 	flags.StringVar(&filter.Rule, "rule", "", "only this rule")
@@ -57,6 +55,7 @@ as JSON, for long-term keeping. With --follow, -o json prints one record after a
 	flags.StringVar(&filter.User, "user", "", "only this user's requests")
 	flags.StringVar(&filter.Action, "action", "", "only Deny, Warn or Audit")
 	flags.StringVar(&filter.Search, "search", "", "only records that hold this text")
+	_ = cmd.RegisterFlagCompletionFunc("action", cobra.FixedCompletions([]string{"Deny", "Warn", "Audit"}, cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }
 
@@ -83,7 +82,7 @@ func latestDenials(ctx context.Context, h hub, filter *api.ListDenialsRequest, l
 
 func (a *app) followDenials(ctx context.Context, h hub, filter *api.ListDenialsRequest, first *api.ListDenialsResponse) error {
 	const mostAtOnce = 100 * pageSize
-	dropped := first.GetDropped()
+	dropped, rows := first.GetDropped(), a.denialsTable()
 	show := func(list *api.ListDenialsResponse) error {
 		filter.After = list.GetCursor()
 		if list.GetDropped() > dropped {
@@ -91,18 +90,18 @@ func (a *app) followDenials(ctx context.Context, h hub, filter *api.ListDenialsR
 		}
 		dropped = list.GetDropped()
 		if a.output == outputTable {
-			a.listDenials(list.GetDenials(), list == first)
+			listDenials(rows, list.GetDenials())
 			return nil
 		}
 		for _, denial := range slices.Backward(list.GetDenials()) {
-			if a.output == outputYAML {
-				a.say("---")
-			}
-			if err := a.print(denial, nil); err != nil {
+			if err := a.printRecord(denial); err != nil {
 				return err
 			}
 		}
 		return nil
+	}
+	if terminalWidth(a.stdout) > 0 {
+		a.note("Following; Ctrl-C stops.")
 	}
 	if err := show(first); err != nil {
 		return err
@@ -120,19 +119,22 @@ func (a *app) followDenials(ctx context.Context, h hub, filter *api.ListDenialsR
 	return err
 }
 
+func (a *app) denialsTable() *table {
+	return a.table("TIME", "CLUSTER", "ACTION", "RULE", "REVISION", "USER", "REQUEST", "MESSAGE")
+}
+
 // listDenials prints records that are given newest first, so that the newest ends up next to the prompt.
-func (a *app) listDenials(denials []*api.Denial, headers bool) {
-	t := a.tableRows()
-	defer t.flush()
-	if headers {
-		t.row("TIME", "CLUSTER", "ACTION", "RULE", "REVISION", "USER", "REQUEST", "MESSAGE")
+func listDenials(t *table, denials []*api.Denial) {
+	if len(denials) == 0 {
+		return
 	}
+	defer t.flush()
 	for _, d := range slices.Backward(denials) {
 		request := strings.Join([]string{d.GetOperation(), d.GetKind(), path.Join(d.GetNamespace(), cmp.Or(d.GetName(), "*"))}, " ")
 		if d.GetDryRun() {
 			request += " (dry run)"
 		}
-		t.row(d.GetTime().AsTime().Local().Format(time.DateTime), d.GetCluster(), d.GetAction(), d.GetPolicy()+"/"+d.GetRule(),
+		t.row(timestamp(d.GetTime()), d.GetCluster(), d.GetAction(), d.GetPolicy()+"/"+d.GetRule(),
 			describeRevisionNumber(d.GetRevisionNumber(), d.GetShadow()), d.GetUser(), request, d.GetMessage())
 	}
 }

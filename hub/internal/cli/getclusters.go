@@ -42,7 +42,13 @@ func newGetClustersCommand(a *app) *cobra.Command {
 				return err
 			}
 			list := &api.ListClustersResponse{Clusters: clusters, Total: uint32(len(clusters))}
-			return a.print(list, func() { a.listClusters(clusters, filter.GetPolicy()) })
+			return a.print(list, func() {
+				if filtered := filter.GetSelector()+filter.GetPolicy() != "" || len(states) > 0; filtered && len(clusters) == 0 {
+					a.note("No cluster matches.")
+					return
+				}
+				a.listClusters(clusters, filter.GetPolicy())
+			})
 		}),
 	}
 	a.addOutputFlag(cmd)
@@ -55,7 +61,7 @@ func newGetClustersCommand(a *app) *cobra.Command {
 
 func (a *app) listClusters(clusters []*api.ClusterStatus, policy string) {
 	if len(clusters) == 0 {
-		a.note("No clusters found. 'hubctl token create --cluster NAME' lets one join.")
+		a.note("No clusters yet. `hubctl token create --cluster NAME` lets one join.")
 		return
 	}
 	t := a.table("NAME", "STATE", "PODS", "POLICIES", "KUBERNETES", "LABELS")

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -27,6 +28,8 @@ so that setting it cannot overwrite someone else's later change. -o json prints 
 		ValidArgsFunction: a.completePolicy(),
 		RunE: a.withHub(func(ctx context.Context, h hub, args []string) error {
 			switch {
+			case number != 0 && (len(args) == 0 || a.output == outputJSON):
+				return errors.New("--revision prints one policy's file, as YAML: give its NAME, and no -o json")
 			case len(args) == 0:
 				list, err := h.ListPolicies(ctx, &api.ListPoliciesRequest{})
 				if err != nil {
@@ -68,10 +71,10 @@ func (a *app) printPolicyFile(ctx context.Context, h hub, name string, number ui
 
 func (a *app) listPolicies(policies []*api.PolicyStatus) {
 	if len(policies) == 0 {
-		a.note("No policies yet. 'hubctl set-policy -f FILE' sets one.")
+		a.note("No policies yet. `hubctl set-policy -f FILE` sets one.")
 		return
 	}
-	t := a.table("NAME", "REVISION", "CLUSTERS", "ENFORCED", "ROLLOUT", "CHANGED", "BY")
+	t := a.table("NAME", "REVISION", "CLUSTERS", "ENFORCED", "ROLLOUT", "CHANGED", "AUTHOR")
 	defer t.flush()
 	for _, p := range policies {
 		stable, newest := "", cmp.Or(p.GetCandidate(), p.GetStable())

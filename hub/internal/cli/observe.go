@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -38,8 +39,11 @@ func judgeRevision(policy *api.PolicyStatus, revision *api.Revision) observation
 	case policy.GetCandidate().GetId() == revision.GetId():
 		o.headline = subject + ": " + describeRollout(policy)
 		o.ended = !inFlight || rollout.GetState() == api.RolloutState_ROLLOUT_STATE_PAUSED
+		if o.ended {
+			o.headline += "; see `hubctl rollout status " + policy.GetName() + "`"
+		}
 	case policy.GetStable().GetId() != revision.GetId() || inFlight:
-		o.headline, o.ended = subject+" is no longer the one to enforce: see 'hubctl history "+policy.GetName()+"'", true
+		o.headline, o.ended = subject+" is no longer the one to enforce: see `hubctl history "+policy.GetName()+"`", true
 	default:
 		enforced, wanted := clustersIn(policy.GetStates(), api.State_STATE_ENFORCED), policy.GetClusters()
 		o.headline = fmt.Sprintf("%s is enforced on %d of %s", subject, enforced, count(wanted, "cluster"))
@@ -70,12 +74,13 @@ func observeWithdrawal(h hub, name string) observer {
 	}
 }
 
-// observeClusters follows the clusters that a label selector chooses until each is in one of the wanted states.
-func observeClusters(h hub, change, selector string, wanted ...api.State) observer {
-	wanted = append(wanted, api.State_STATE_REVOKED)
+// observeClusters follows the clusters that a label selector chooses until each is in the wanted state, or in one
+// that does not end by waiting.
+func observeClusters(h hub, change, selector string, wanted api.State, stuck ...api.State) observer {
+	settled := []api.State{wanted, api.State_STATE_REVOKED}
 	return func(ctx context.Context) (observation, error) {
 		var o observation
-		if err := o.listLagging(ctx, h, &api.ListClustersRequest{Selector: selector, States: statesExcept(wanted...)}); err != nil {
+		if err := o.listLagging(ctx, h, &api.ListClustersRequest{Selector: selector, States: statesExcept(settled...)}); err != nil {
 			return o, err
 		}
 		lagging := uint32(len(o.clusters)) + o.more
@@ -84,7 +89,7 @@ func observeClusters(h hub, change, selector string, wanted ...api.State) observ
 		}
 		o.headline = fmt.Sprintf("%s is not in force on %s", change, count(lagging, "cluster"))
 		moving, err := h.ListClusters(ctx, &api.ListClustersRequest{
-			Selector: selector, States: statesExcept(append(wanted, stuckStates...)...), PageSize: 1, Brief: true,
+			Selector: selector, States: statesExcept(slices.Concat(settled, stuck)...), PageSize: 1, Brief: true,
 		})
 		o.ended = moving.GetTotal() == 0
 		return o, err

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,9 +11,9 @@ import (
 	"os"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -19,7 +21,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"k8s.io/apimachinery/pkg/util/duration"
-	"sigs.k8s.io/yaml"
+
+	"hookfleet.dev/hookfleet/pkg/manifest"
 )
 
 // outputFormat is the value of -o.
@@ -66,22 +69,33 @@ func (a *app) print(data any, forPeople func()) error {
 		forPeople()
 		return nil
 	}
+	return a.printData(data, func(out *bytes.Buffer, text []byte) error { return json.Indent(out, text, "", "  ") })
+}
+
+// printRecord writes one of a stream of values: a line of JSON, or a YAML document.
+func (a *app) printRecord(data any) error {
+	if a.output == outputYAML {
+		a.say("---")
+	}
+	return a.printData(data, json.Compact)
+}
+
+func (a *app) printData(data any, layOutJSON func(out *bytes.Buffer, text []byte) error) error {
 	text, err := marshalJSON(data)
 	if err != nil {
 		return err
 	}
-	var out bytes.Buffer
 	if a.output == outputYAML {
-		text, err = yaml.JSONToYAML(text)
-		out.Write(text)
+		text, err = manifest.JSONToYAML(text)
 	} else {
-		err = json.Indent(&out, text, "", "  ")
-		out.WriteByte('\n')
+		var out bytes.Buffer
+		err = layOutJSON(&out, text)
+		text = manifest.EscapeJSON(append(out.Bytes(), '\n'))
 	}
 	if err != nil {
 		return err
 	}
-	_, err = out.WriteTo(a.stdout)
+	_, err = a.stdout.Write(text)
 	return err
 }
 
@@ -92,33 +106,54 @@ func marshalJSON(data any) ([]byte, error) {
 	return json.Marshal(data)
 }
 
-// table aligns rows in columns. Cells may hold text from members, so all are escaped.
-type table struct{ writer *tabwriter.Writer }
+// table aligns rows in columns. Cells may hold text from members, so all are escaped. Unlike text/tabwriter it
+// remembers its columns, so that rows added after a flush line up with the earlier ones.
+type table struct {
+	out    io.Writer
+	rows   [][]string
+	widths []int
+}
 
-// table starts a table on standard output; flush ends it.
-func (a *app) table(headers ...any) table {
+// table starts a table on standard output; flush prints it.
+func (a *app) table(headers ...any) *table {
 	t := a.tableRows()
 	t.row(headers...)
 	return t
 }
 
 // tableRows starts a table without headers.
-func (a *app) tableRows() table { return table{tabwriter.NewWriter(a.stdout, 0, 0, 3, ' ', 0)} }
+func (a *app) tableRows() *table { return &table{out: a.stdout} }
 
-func (t table) row(cells ...any) {
+func (t *table) row(cells ...any) {
 	texts := make([]string, len(cells))
 	for i, cell := range cells {
-		if texts[i] = printable(fmt.Sprint(cell)); texts[i] == "" {
-			texts[i] = "-"
+		if i == len(t.widths) {
+			t.widths = append(t.widths, 0)
 		}
+		texts[i] = cmp.Or(printable(fmt.Sprint(cell)), "-")
+		t.widths[i] = max(t.widths[i], utf8.RuneCountInString(texts[i]))
 	}
-	_, _ = io.WriteString(t.writer, strings.Join(texts, "\t")+"\n")
+	t.rows = append(t.rows, texts)
 }
 
-func (t table) flush() { _ = t.writer.Flush() }
+func (t *table) flush() {
+	out := bufio.NewWriter(t.out)
+	for _, row := range t.rows {
+		last := len(row) - 1
+		for i, text := range row[:last] {
+			fmt.Fprintf(out, "%-*s   ", t.widths[i], text)
+		}
+		fmt.Fprintln(out, row[last])
+	}
+	t.rows = nil
+	_ = out.Flush()
+}
 
 // printable escapes whatever a terminal would act on, such as escape sequences, line breaks and bidi overrides.
 func printable(text string) string {
+	if !strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' }) {
+		return text
+	}
 	var out strings.Builder
 	for _, r := range text {
 		if unicode.IsGraphic(r) {
@@ -151,6 +186,9 @@ func (a *app) relative(t *timestamppb.Timestamp) string {
 	return duration.HumanDuration(since) + " ago"
 }
 
+// timestamp words a time as the hub's own messages do.
+func timestamp(t *timestamppb.Timestamp) string { return t.AsTime().Format(time.RFC3339) }
+
 // count words a number of things: "1 cluster", "2 policies".
 func count[N ~int | ~uint32 | ~uint64](n N, noun string) string {
 	if n != 1 {
@@ -164,10 +202,13 @@ func count[N ~int | ~uint32 | ~uint64](n N, noun string) string {
 
 // terminalWidth returns the width of w, or zero when w is not a terminal.
 func terminalWidth(w io.Writer) int {
-	file, ok := w.(*os.File)
-	if !ok {
-		return 0
-	}
-	width, _, _ := term.GetSize(int(file.Fd()))
+	width, _ := terminalSize(w)
 	return width
+}
+
+func terminalSize(w io.Writer) (width, height int) {
+	if file, ok := w.(*os.File); ok {
+		width, height, _ = term.GetSize(int(file.Fd()))
+	}
+	return width, height
 }

@@ -39,9 +39,9 @@ did not answer. Violations alone do not change the exit code.`,
 			if err != nil {
 				return err
 			}
+			a.noteLimits(changes)
 			all := &api.Plans{}
 			for _, change := range changes {
-				a.noteLimits(change.GetPolicy())
 				plan, err := a.makePlan(cmd.Context(), h, change.GetPolicy(), timeout)
 				if err != nil {
 					return err

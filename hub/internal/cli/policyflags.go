@@ -3,33 +3,41 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/check"
 	"hookfleet.dev/hookfleet/pkg/engine"
-	"hookfleet.dev/hookfleet/pkg/floor"
 	"hookfleet.dev/hookfleet/pkg/names"
 	"hookfleet.dev/hookfleet/pkg/policy"
 )
 
-// clusterFlags are --clusters and --all-clusters.
+// clusterFlags are --cluster, --clusters and --all-clusters.
 type clusterFlags struct {
+	names    []string
 	selector string
 	all      bool
 }
 
 func (c *clusterFlags) addTo(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&c.selector, "clusters", "", "choose clusters by a label `selector`, such as env=prod or hookfleet.dev/cluster=NAME")
+	cmd.Flags().StringSliceVar(&c.names, "cluster", nil, "choose a cluster by its `name`; may be repeated")
+	cmd.Flags().StringVar(&c.selector, "clusters", "", "choose clusters by a label `selector`, such as env=prod")
 	cmd.Flags().BoolVar(&c.all, "all-clusters", false, "choose every cluster")
-	cmd.MarkFlagsMutuallyExclusive("clusters", "all-clusters")
+	cmd.MarkFlagsMutuallyExclusive("cluster", "clusters", "all-clusters")
 }
 
-// parse returns nil when neither flag was given.
+// parse returns nil when none of the flags was given.
 func (c *clusterFlags) parse() (*api.ClusterSelector, error) {
 	switch {
 	case c.all:
 		return &api.ClusterSelector{All: true}, nil
+	case len(c.names) == 1:
+		return &api.ClusterSelector{MatchLabels: map[string]string{names.ClusterLabel: c.names[0]}}, nil
+	case len(c.names) > 1:
+		named := &api.LabelRequirement{Key: names.ClusterLabel, Operator: "In", Values: slices.Sorted(slices.Values(c.names))}
+		return &api.ClusterSelector{MatchExpressions: []*api.LabelRequirement{named}}, nil
 	case c.selector == "":
 		return nil, nil
 	}
@@ -56,7 +64,7 @@ func (p *policyFlags) load(a *app, args []string) ([]*api.PolicyChange, error) {
 	if len(p.files) == 0 {
 		return nil, errors.New("name the policy's file or folder with -f")
 	}
-	options := policy.LoadOptions{Note: func(text string) { a.note("%s", text) }}
+	options := policy.LoadOptions{Note: a.remark}
 	if len(args) > 0 {
 		options.Name = args[0]
 	}
@@ -67,10 +75,13 @@ func (p *policyFlags) load(a *app, args []string) ([]*api.PolicyChange, error) {
 	return policy.LoadChanges(p.files, a.stdin, options)
 }
 
-// noteLimits says where a valid policy does less than it seems to, such as where the floor weakens a rule.
-func (a *app) noteLimits(content *api.Policy) {
-	compiled, _ := engine.Compile(content)
-	for _, note := range append(compiled.Notes(), floor.Floor{AgentNamespace: names.DefaultNamespace}.Notes(compiled)...) {
-		a.note("note: %s", note)
+// noteLimits says where valid policies do less than they seem to, such as where the floor weakens a rule.
+func (a *app) noteLimits(changes []*api.PolicyChange) {
+	compiled := make([]*engine.Policy, len(changes))
+	for i, change := range changes {
+		compiled[i], _ = engine.Compile(change.GetPolicy())
+	}
+	for _, note := range check.Limits(compiled...) {
+		a.remark(note)
 	}
 }

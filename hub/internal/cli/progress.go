@@ -16,10 +16,12 @@ type progress struct {
 func (a *app) progress() *progress { return &progress{out: a.stderr} }
 
 func (p *progress) show(lines ...string) {
-	width := terminalWidth(p.out)
+	width, height := terminalSize(p.out)
 	if width == 0 {
 		return
 	}
+	// The cursor cannot go back to a line that has scrolled away.
+	lines = lines[:min(len(lines), max(height-1, 1))]
 	var frame strings.Builder
 	frame.WriteString(strings.Repeat("\x1b[A\x1b[2K", p.drawn))
 	for _, line := range lines {

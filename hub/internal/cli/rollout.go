@@ -101,8 +101,14 @@ func (a *app) sayRollout(policy *api.PolicyStatus) {
 		a.say("Stable revision: %d", policy.GetStable().GetNumber())
 	}
 	a.say("Clusters: %s", cmp.Or(describeStates(policy.GetStates()), "none"))
-	if rollout.GetSoakEnds() != nil {
+	if rollout.GetSoakEnds() != nil && rollout.GetState() != api.RolloutState_ROLLOUT_STATE_PAUSED {
 		a.say("This stage ends %s", a.relative(rollout.GetSoakEnds()))
+	}
+	switch rollout.GetState() {
+	case api.RolloutState_ROLLOUT_STATE_WAITING:
+		a.say("`hubctl rollout promote %s` begins the next stage", policy.GetName())
+	case api.RolloutState_ROLLOUT_STATE_PAUSED:
+		a.say("`hubctl rollout resume %s` goes on, and `hubctl rollout abort %[1]s` goes back", policy.GetName())
 	}
 	if counts := rollout.GetCounts(); counts.GetReviewed() > 0 {
 		a.say("Requests in this stage: %d reviewed, %d denied, %d warned, %d not evaluated",
@@ -127,7 +133,7 @@ func (a *app) sayCandidateDenials(ctx context.Context, h hub, policy *api.Policy
 	list, err := h.ListDenials(ctx, &api.ListDenialsRequest{Policy: policy.GetName(), RevisionId: policy.GetCandidate().GetId(), PageSize: 10})
 	if len(list.GetDenials()) > 0 {
 		a.say("")
-		a.listDenials(list.GetDenials(), true)
+		listDenials(a.denialsTable(), list.GetDenials())
 	}
 	return err
 }

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"fmt"
-
 	"github.com/spf13/cobra"
 
 	"hookfleet.dev/hookfleet/pkg/version"
@@ -16,13 +14,11 @@ func newRootCommand(a *app) *cobra.Command {
 
 It exits with 0 when done, 1 for a negative answer (denied, failed a check, did not converge),
 and 2 for unusable input or no hub.`,
+		Version:       version.Version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.PersistentFlags().StringVar(&a.configPath, "config", "", "file with the hub's address and your credential (default $HUBCTL_CONFIG)")
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w\nSee '%s --help'", err, cmd.CommandPath())
-	})
+	root.PersistentFlags().StringVar(&a.configPath, "config", "", "`file` with the hub's address and your credential (default $HUBCTL_CONFIG)")
 	addSection := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 		for _, cmd := range commands {
@@ -46,18 +42,16 @@ and 2 for unusable input or no hub.`,
 		newUserCommand(a), newTLSCommand(a, newRotateCACommand(a)), newAuditLogCommand(a),
 		newBackupCommand(a), newResumeCommand(a))
 	root.AddCommand(version.Command())
+	root.SetOut(a.stdout) // The completion command keeps the writer that it finds.
+	root.InitDefaultCompletionCmd()
+	walk(root, explainUsage)
+	walk(root, a.completeFlags)
 	return root
 }
 
-// commandGroup returns a command that only holds others. Cobra by itself answers a mistyped subcommand with
-// help and exit code 0, which a pipeline would take for success.
+// commandGroup returns a command that only holds others.
 func commandGroup(use, short string, children ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   use,
-		Short: short,
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
-	}
+	cmd := &cobra.Command{Use: use, Short: short}
 	cmd.AddCommand(children...)
 	return cmd
 }

@@ -24,7 +24,7 @@ func newSetPolicyCommand(a *app) *cobra.Command {
 		Long: `Store policies and send them to the clusters they select. All are validated before any is stored.
 
 ValidatingAdmissionPolicies, their bindings and parameters belong to the FleetPolicy given with them.
-Without a FleetPolicy, give a NAME and --clusters or --all-clusters.`,
+Without a FleetPolicy, give a NAME, and --cluster, --clusters or --all-clusters.`,
 		Example: `  hubctl set-policy -f baseline.yaml --wait
   hubctl set-policy image-rules -f admission-policies/ --clusters env=prod --wait
   hubctl set-policy -f policies/ --prune -m "$(git log -1 --format=%s)"`,
@@ -33,9 +33,8 @@ Without a FleetPolicy, give a NAME and --clusters or --all-clusters.`,
 			if request.Changes, err = source.load(a, args); err != nil {
 				return err
 			}
-			for _, change := range request.GetChanges() {
-				a.noteLimits(change.GetPolicy())
-				if force {
+			if force {
+				for _, change := range request.GetChanges() {
 					change.BaseRevisionId = nil
 				}
 			}
@@ -43,6 +42,7 @@ Without a FleetPolicy, give a NAME and --clusters or --all-clusters.`,
 			if err != nil {
 				return err
 			}
+			a.noteLimits(request.GetChanges())
 			return a.setPolicies(cmd.Context(), h, request, wait)
 		},
 	}
@@ -71,17 +71,34 @@ func (a *app) setPolicies(ctx context.Context, h hub, request *api.SetPoliciesRe
 	var observers []observer
 	for _, outcome := range response.GetOutcomes() {
 		if outcome.GetClusters() == 0 {
-			a.note("warning: %s selects no cluster yet; see 'hubctl get clusters' for their labels", outcome.GetPolicy())
+			a.note("warning: %s selects no cluster yet; `hubctl get clusters` shows their labels", outcome.GetPolicy())
 		}
 		if note := outcome.GetNote(); note != "" {
 			a.note("note: %s: %s", outcome.GetPolicy(), note)
 		}
 		observers = append(observers, observeRevision(h, outcome.GetRevision()))
 	}
+	if !wait.enabled && !request.GetDryRun() {
+		a.noteStages(request, response)
+	}
 	for _, name := range response.GetPruned() {
 		observers = append(observers, observeWithdrawal(h, name))
 	}
 	return a.wait(ctx, h, wait, observers...)
+}
+
+// noteStages keeps "stored" from being read as "on its way to every cluster".
+func (a *app) noteStages(request *api.SetPoliciesRequest, response *api.SetPoliciesResponse) {
+	staged := map[string]bool{}
+	for _, change := range request.GetChanges() {
+		rollout := change.GetPolicy().GetSpec().GetRollout()
+		staged[change.GetPolicy().GetName()] = len(rollout.GetWaves()) > 0 || rollout.GetShadow() != ""
+	}
+	for _, outcome := range response.GetOutcomes() {
+		if name := outcome.GetPolicy(); staged[name] && !outcome.GetUnchanged() {
+			a.note("note: %s rolls out in stages; `hubctl rollout status %s` shows how far it is", name, name)
+		}
+	}
 }
 
 func (a *app) sayOutcomes(response *api.SetPoliciesResponse, dryRun bool) {

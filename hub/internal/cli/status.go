@@ -23,26 +23,34 @@ func newStatusCommand(a *app) *cobra.Command {
 			if a.output != outputTable {
 				return a.print(overview, nil)
 			}
-			policies, err := h.ListPolicies(ctx, &api.ListPoliciesRequest{})
-			if err != nil {
-				return err
-			}
-			clusters, err := h.ListClusters(ctx, &api.ListClustersRequest{PageSize: shownClusters, Brief: true})
-			if err != nil {
-				return err
-			}
 			a.sayOverview(overview)
-			if clusters.GetNextPageToken() == "" {
-				a.say("")
-				a.listClusters(clusters.GetClusters(), "")
-			}
-			a.say("")
-			a.listPolicies(policies.GetPolicies())
-			return nil
+			return a.listSmallFleet(ctx, h, overview)
 		}),
 	}
 	a.addOutputFlag(cmd)
 	return cmd
+}
+
+// listSmallFleet lists clusters and policies, unless they would push what needs attention off the screen.
+func (a *app) listSmallFleet(ctx context.Context, h hub, overview *api.GetOverviewResponse) error {
+	if overview.GetClusters() <= shownClusters {
+		clusters, err := h.ListClusters(ctx, &api.ListClustersRequest{Brief: true})
+		if err != nil {
+			return err
+		}
+		a.say("")
+		a.listClusters(clusters.GetClusters(), "")
+	}
+	a.say("")
+	if overview.GetPolicies() > shownClusters {
+		a.say("%s, %d rolling out; `hubctl get policies` lists them", count(overview.GetPolicies(), "policy"), len(overview.GetRollouts()))
+		return nil
+	}
+	policies, err := h.ListPolicies(ctx, &api.ListPoliciesRequest{})
+	if err == nil {
+		a.listPolicies(policies.GetPolicies())
+	}
+	return err
 }
 
 func (a *app) sayOverview(overview *api.GetOverviewResponse) {
@@ -50,9 +58,12 @@ func (a *app) sayOverview(overview *api.GetOverviewResponse) {
 		a.say("THIS VIEW IS STALE: %s", stale)
 	}
 	if overview.GetSuspended() {
-		a.say("THE HUB WAS RESTORED AND PUSHES NOTHING. 'hubctl resume --dry-run' shows what differs.")
+		a.say("THE HUB WAS RESTORED AND PUSHES NOTHING. `hubctl resume --dry-run` shows what differs.")
 	}
 	a.say("%s: %s", count(overview.GetClusters(), "cluster"), cmp.Or(describeStates(overview.GetStates()), "none has joined"))
+	if bare := overview.GetClustersWithoutPolicy(); bare > 0 {
+		a.say("No policy selects %d of them.", bare)
+	}
 	if len(overview.GetAttention()) == 0 {
 		return
 	}
@@ -65,7 +76,7 @@ func (a *app) sayOverview(overview *api.GetOverviewResponse) {
 		}
 	}
 	if more := int(overview.GetAttentionTotal()) - len(overview.GetAttention()); more > 0 {
-		a.say("  and %d more: see 'hubctl get clusters --state STATE'", more)
+		a.say("  and %d more: see `hubctl get clusters --state STATE`", more)
 	}
 }
 

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -18,10 +19,12 @@ import (
 // shownClusters is how many clusters a progress display or its summary names.
 const shownClusters = 15
 
-// stuckStates do not end by waiting.
-var stuckStates = []api.State{
-	api.State_STATE_REJECTED, api.State_STATE_TLS_BLOCKED, api.State_STATE_HELD, api.State_STATE_BREAK_GLASS,
-}
+var (
+	// faultStates last until someone acts.
+	faultStates = []api.State{api.State_STATE_REJECTED, api.State_STATE_TLS_BLOCKED, api.State_STATE_HELD}
+	// stuckStates are not worth waiting out.
+	stuckStates = append([]api.State{api.State_STATE_BREAK_GLASS}, faultStates...)
+)
 
 // waitFlags are --wait and --timeout.
 type waitFlags struct {
@@ -32,6 +35,12 @@ type waitFlags struct {
 func (w *waitFlags) addTo(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&w.enabled, "wait", false, "wait until every cluster concerned has proved the change; exit 1 if one does not")
 	cmd.Flags().DurationVar(&w.timeout, "timeout", 5*time.Minute, "how long --wait waits")
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if cmd.Flags().Changed("timeout") && !w.enabled || w.timeout <= 0 {
+			return errors.New("--timeout goes with --wait, and must be above zero")
+		}
+		return nil
+	}
 }
 
 // observation is how far one change has come.
@@ -120,7 +129,7 @@ func (a *app) reportWait(seen []observation, took time.Duration) error {
 			}
 		}
 		if o.more > 0 {
-			tell("  and %d more: see 'hubctl status'", o.more)
+			tell("  and %d more: see `hubctl status`", o.more)
 		}
 	}
 	if slices.ContainsFunc(seen, func(o observation) bool { return !o.arrived }) {

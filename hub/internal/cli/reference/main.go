@@ -34,7 +34,9 @@ func leaves(cmd *cobra.Command) (found []*cobra.Command) {
 		return []*cobra.Command{cmd}
 	}
 	for _, child := range cmd.Commands() {
-		found = append(found, leaves(child)...)
+		if child.Name() != "completion" { // Its shells take one line above.
+			found = append(found, leaves(child)...)
+		}
 	}
 	return found
 }
