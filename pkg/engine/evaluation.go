@@ -48,16 +48,20 @@ func (e *evaluation) reset() {
 }
 
 func (e *evaluation) apply(r *memberRule) {
+	if e.applies(r) {
+		e.matched()
+		r.check.evaluate(e)
+	}
+}
+
+// applies makes r the current rule, and reports whether it has to judge the request.
+func (e *evaluation) applies(r *memberRule) bool {
 	if namespace := e.request.Namespace; namespace != "" && matchesName(r.excludeNamespaces, namespace) {
-		return
+		return false
 	}
 	e.rule = r
 	c, isCEL := r.check.(*celCheck)
-	if !isCEL && !e.covers(r) || len(r.exceptions) > 0 && r.exceptions.excuse(e) || isCEL && !c.selects(e) {
-		return
-	}
-	e.matched()
-	r.check.evaluate(e)
+	return (isCEL || e.covers(r)) && (len(r.exceptions) == 0 || !r.exceptions.excuse(e)) && (!isCEL || c.selects(e))
 }
 
 // covers matches a rule that is not written in CEL. Those name every version, or the only one, so a converted
