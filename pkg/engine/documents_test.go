@@ -67,7 +67,7 @@ func TestDocumentsHaveNoAllowanceForOldViolations(t *testing.T) {
 func TestABindingWithoutParametersIsNoted(t *testing.T) {
 	compiled := compiledFrom(t,
 		policyDocument("a", onPods+", paramKind: {apiVersion: v1, kind: ConfigMap}, "+validationOf("params.data.open == 'yes'")),
-		bindingDocument("found", "a", denying+", paramRef: {name: settings, namespace: default, parameterNotFoundAction: Deny}"),
+		bindingDocument("found", "a", denying+", paramRef: {name: settings, namespace: platform, parameterNotFoundAction: Deny}"),
 		bindingDocument("lost", "a", denying+", paramRef: {name: other, namespace: default, parameterNotFoundAction: Allow}"),
 		`{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {open: "no"}}`)
 	assert.Equal(t, []string{`binding "lost" finds no parameters among the policy's documents, so every request that it matches passes; ` +

@@ -63,7 +63,7 @@ func compileParams(kind *registrationv1.ParamKind, ref *registrationv1.ParamRef,
 		required:     *ref.ParameterNotFoundAction == registrationv1.DenyAction,
 	}
 	for _, d := range candidates {
-		switch namespace := cmp.Or(d.namespace, metav1.NamespaceDefault); {
+		switch namespace := cmp.Or(d.namespace, ref.Namespace, metav1.NamespaceDefault); {
 		case ref.Name != "" && d.name != ref.Name, selector != nil && !selector.Matches(labelsOf(d.json)):
 		case p.perNamespace:
 			p.byNamespace[namespace] = append(p.byNamespace[namespace], d.json)
