@@ -43,9 +43,9 @@ func componentNamed(name string) (Component, bool) {
 }
 
 // squash drops what tells a flag's spelling from a field's.
-func squash(name string) string {
-	return strings.ToLower(strings.NewReplacer("-", "", ".", "", "_", "", " ", "").Replace(name))
-}
+func squash(name string) string { return strings.ToLower(separators.Replace(name)) }
+
+var separators = strings.NewReplacer("-", "", ".", "", "_", "", " ", "")
 
 // Version is the minor version of Kubernetes 1. Zero stands for the newest whose defaults are known.
 type Version uint

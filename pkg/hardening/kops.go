@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -55,22 +56,24 @@ func newKops(file *yamlFile) (*kops, Version, error) {
 	return k, version, nil
 }
 
-// kopsPaths returns the fields for a setting: the usual one first, then any that override it on some nodes.
-func kopsPaths(s *setting) (paths []string) {
-	section := kopsSections[s.component]
-	for entry := range strings.FieldsSeq(section.fields) {
-		flag, field, irregular := strings.Cut(entry, ":")
-		if !irregular {
-			field = flag
-		}
-		if squash(flag) == squash(s.flag) {
-			if paths = append(paths, section.path+"."+field); s.component == Kubelet {
-				paths = append(paths, "spec.masterKubelet."+field)
+// kopsPaths holds the fields for each setting: the usual one first, then any that overrides it on some nodes.
+var kopsPaths = sync.OnceValue(func() map[*setting][]string {
+	paths := map[*setting][]string{}
+	for component, section := range kopsSections {
+		for entry := range strings.FieldsSeq(section.fields) {
+			flag, field, irregular := strings.Cut(entry, ":")
+			if !irregular {
+				field = flag
+			}
+			all := catalog()[component]
+			s := all[slices.IndexFunc(all, func(s *setting) bool { return squash(s.flag) == squash(flag) })]
+			if paths[s] = []string{section.path + "." + field}; component == Kubelet {
+				paths[s] = append(paths[s], "spec.masterKubelet."+field)
 			}
 		}
 	}
 	return paths
-}
+})
 
 // etcdEnvs returns the environment of each etcd cluster's manager, which passes ETCD_ variables on.
 func (k *kops) etcdEnvs() (envs []namedValues) {
@@ -88,7 +91,7 @@ func (k *kops) process(c Component) *Process {
 		p.Flags[flag] = Value{Text: "kops' own", Source: "kops"}
 	}
 	for _, s := range catalog()[c] {
-		for _, path := range kopsPaths(s) {
+		for _, path := range kopsPaths()[s] {
 			if child(k.cluster, path) != nil {
 				p.Flags[s.flag] = Value{Text: textAt(k.cluster, path), Source: path}
 			}
@@ -132,7 +135,7 @@ func (k *kops) set(s *setting, value string) error {
 		}
 		return nil
 	}
-	paths, valueKind := kopsPaths(s), s.kind
+	paths, valueKind := slices.Clone(kopsPaths()[s]), s.kind
 	switch {
 	case len(paths) == 0:
 		return errors.New("kops has no field for it that Hookfleet knows: see 'kops edit cluster', or have a hook in spec.hooks add the flag")
@@ -154,7 +157,7 @@ func (k *kops) set(s *setting, value string) error {
 }
 
 func (k *kops) remove(s *setting) error {
-	for _, path := range kopsPaths(s) {
+	for _, path := range kopsPaths()[s] {
 		removeKey(k.cluster, path)
 	}
 	if s.flag == "enable-admission-plugins" {
