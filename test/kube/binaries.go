@@ -19,23 +19,22 @@ const (
 // Binary returns the path of a Kubernetes program such as kube-apiserver or kubectl, fetching it if need be.
 // $KUBERNETES_VERSION chooses a version; without it, $KUBEBUILDER_ASSETS may name a folder to use.
 func Binary(name string) (string, error) {
-	dir, err := assets()
+	version := os.Getenv("KUBERNETES_VERSION")
+	if dir := os.Getenv("KUBEBUILDER_ASSETS"); dir != "" && version == "" && fileutil.Exist(filepath.Join(dir, name)) {
+		return filepath.Join(dir, name), nil
+	}
+	dir, err := fetch(cmp.Or(version, defaultVersion))
 	if err != nil {
 		return "", err
 	}
 	path := filepath.Join(dir, name)
 	if _, err := os.Stat(path); err != nil {
-		return "", fmt.Errorf("%s is not in %s: put it there, or install micromamba and unset KUBEBUILDER_ASSETS", name, dir)
+		return "", fmt.Errorf("setup-envtest has no %s: install micromamba, or put it in $KUBEBUILDER_ASSETS", name)
 	}
 	return path, nil
 }
 
-func assets() (string, error) {
-	version := os.Getenv("KUBERNETES_VERSION")
-	if dir := os.Getenv("KUBEBUILDER_ASSETS"); dir != "" && version == "" {
-		return dir, nil
-	}
-	version = cmp.Or(version, defaultVersion)
+func fetch(version string) (string, error) {
 	if _, err := exec.LookPath("micromamba"); err == nil {
 		return condaPackages("kubernetes-"+version, "kubernetes-server="+version, "kubernetes-client="+version)
 	}
