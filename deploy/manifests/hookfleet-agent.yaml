@@ -36,6 +36,17 @@ metadata:
     app.kubernetes.io/name: hookfleet-agent
     app.kubernetes.io/version: "0.1.0"
 ---
+# Source: hookfleet-agent/templates/rbac-sync.yaml
+# A kubelet sees the token that it is asked with, so sync asks with one that can do nothing else.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: hookfleet-kubelet-reader
+  namespace: "hookfleet-system"
+  labels:
+    app.kubernetes.io/name: hookfleet-agent
+    app.kubernetes.io/version: "0.1.0"
+---
 # Source: hookfleet-agent/templates/rbac-serve.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -78,6 +89,17 @@ rules:
   - {apiGroups: ["apiextensions.k8s.io"], resources: ["customresourcedefinitions"], verbs: [list]}
   - {apiGroups: ["admissionregistration.k8s.io"], resources: ["mutatingwebhookconfigurations","validatingwebhookconfigurations"], verbs: [list]}
 ---
+# Source: hookfleet-agent/templates/rbac-sync.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hookfleet-kubelet-reader
+  labels:
+    app.kubernetes.io/name: hookfleet-agent
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - {apiGroups: [""], resources: [nodes/configz], verbs: [get]}
+---
 # Source: hookfleet-agent/templates/rbac-serve.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -102,6 +124,19 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: hookfleet-sync}
 subjects:
   - {kind: ServiceAccount, name: hookfleet-sync, namespace: "hookfleet-system"}
+---
+# Source: hookfleet-agent/templates/rbac-sync.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: hookfleet-kubelet-reader
+  labels:
+    app.kubernetes.io/name: hookfleet-agent
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: hookfleet-kubelet-reader}
+subjects:
+  - {kind: ServiceAccount, name: hookfleet-kubelet-reader, namespace: "hookfleet-system"}
+
 ---
 # Source: hookfleet-agent/templates/rbac-serve.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -140,6 +175,21 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [hookfleet-sync], verbs: [get, update]}
+  - {apiGroups: [""], resources: [serviceaccounts/token], resourceNames: [hookfleet-kubelet-reader], verbs: [create]}
+---
+# Source: hookfleet-agent/templates/rbac-sync.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: hookfleet-hardening
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: hookfleet-agent
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # The control plane's mirror pods, and kube-proxy's configuration.
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [kube-proxy, kube-proxy-config], verbs: [get]}
 ---
 # Source: hookfleet-agent/templates/rbac-sync.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -195,6 +245,19 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
+  name: hookfleet-hardening
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: hookfleet-agent
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: hookfleet-hardening}
+subjects:
+  - {kind: ServiceAccount, name: hookfleet-sync, namespace: "hookfleet-system"}
+---
+# Source: hookfleet-agent/templates/rbac-sync.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
   name: hookfleet-read-kube-root-ca.crt
   namespace: "kube-system"
   labels:
@@ -216,7 +279,6 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: hookfleet-read-extension-apiserver-authentication}
 subjects:
   - {kind: ServiceAccount, name: hookfleet-sync, namespace: "hookfleet-system"}
-
 ---
 # Source: hookfleet-agent/templates/serve.yaml
 apiVersion: v1
@@ -442,8 +504,15 @@ spec:
     - expression: >-
         request.userInfo.username != 'system:serviceaccount:hookfleet-system:hookfleet-serve' ||
         request.userInfo.?extra[?'authentication.kubernetes.io/pod-name'].orValue([]).exists(pod,
-        object.metadata.name == 'hookfleet-report-' + pod)
+        object.metadata.name in ['hookfleet-report-' + pod, 'hookfleet-node-' + pod])
       message: a webhook pod may write only its own report
+      reason: Forbidden
+    # Kubernetes 1.30 and newer name the pod's node in its token.
+    - expression: >-
+        request.userInfo.username != 'system:serviceaccount:hookfleet-system:hookfleet-serve' ||
+        !object.?data.node.hasValue() ||
+        object.data.node in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+      message: a webhook pod may report only on its own node
       reason: Forbidden
     - expression: >-
         request.userInfo.username != 'system:serviceaccount:hookfleet-system:hookfleet-sync' ||
