@@ -1,7 +1,7 @@
 version: "2"
 run:
   timeout: 15m
-  build-tags: [node]
+  build-tags: [grpcnotrace, node]
 linters:
   default: standard
   enable:

@@ -1,6 +1,7 @@
 # One set of flags for builds, tests and releases, so that they share Go's build cache.
+# grpcnotrace leaves out gRPC's debug pages, whose templates make the linker keep every unused method.
 export CGO_ENABLED := 0
-export GOFLAGS := $(sort $(GOFLAGS) -trimpath)
+export GOFLAGS := $(sort $(GOFLAGS) -trimpath -tags=grpcnotrace)
 
 VERSION ?= $(shell sed -n 's/^appVersion: //p' deploy/charts/hookfleet-agent/Chart.yaml)
 DIST ?= dist
@@ -52,7 +53,7 @@ test-node: build $(HELM) $(NODE_RUNTIME) ## Install the charts on a real kubelet
 	$(MAKE) image DIST=bin/images PLATFORMS=linux/$(shell go env GOARCH)
 	go run ./test/kube/fetch
 	PATH="$(dir $(HELM)):$$PATH" NODE_RUNTIME=$(NODE_RUNTIME) NODE_IMAGES=$(CURDIR)/bin/images \
-		go test -count=1 -timeout 15m -v -tags node -exec $(CURDIR)/test/node/sandbox ./test/e2e -run TestChartsOnARealNode
+		go test -count=1 -timeout 15m -v -tags grpcnotrace,node -exec $(CURDIR)/test/node/sandbox ./test/e2e -run TestChartsOnARealNode
 
 test-faults: build ## Run the fault campaign with SEED for DURATION
 	go run ./test/faults -seed $(SEED) -duration $(DURATION)
@@ -82,7 +83,7 @@ lint: $(BUF) $(HELM) $(LINT) ## Run every linter
 	$(BUF) lint
 	$(HELM) lint --quiet deploy/charts/hookfleet-hub
 	$(HELM) lint --quiet deploy/charts/hookfleet-agent --set 'hubs={hub.example.com:7443}'
-	go vet -tags node ./...
+	go vet -tags grpcnotrace,node ./...
 	$(LINT) run
 	cd hub/internal/dashboard && npm ci --no-audit --no-fund && npm run --silent check
 
