@@ -198,6 +198,7 @@ func (c *celCheck) annotate(e *evaluation, f *expression.Frame) {
 		case isText:
 			e.annotate(annotation.key, strings.TrimSpace(string(text)))
 		case value != types.NullValue:
+			//nolint:staticcheck // The API server's words.
 			c.misconfigured(e, fmt.Errorf("valueExpression '%v' resulted in unsupported return type: %v. "+
 				"Return type must be either string or null.", annotation.value, value.Type()))
 		}

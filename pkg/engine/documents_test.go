@@ -14,12 +14,12 @@ import (
 
 // What the API server also decides is compared with a real one in test/conformance.
 
-func policyDocument(name, spec string) string {
-	return fmt.Sprintf("{apiVersion: admissionregistration.k8s.io/v1, kind: %s, metadata: {name: %s}, spec: {%s}}", policyKind, name, spec)
+func policyDocument(spec string) string {
+	return fmt.Sprintf("{apiVersion: admissionregistration.k8s.io/v1, kind: %s, metadata: {name: a}, spec: {%s}}", policyKind, spec)
 }
 
-func bindingDocument(name, policy, spec string) string {
-	return fmt.Sprintf("{apiVersion: admissionregistration.k8s.io/v1, kind: %s, metadata: {name: %s}, spec: {policyName: %s, %s}}", bindingKind, name, policy, spec)
+func bindingDocument(name, spec string) string {
+	return fmt.Sprintf("{apiVersion: admissionregistration.k8s.io/v1, kind: %s, metadata: {name: %s}, spec: {policyName: a, %s}}", bindingKind, name, spec)
 }
 
 func sourceOf(t *testing.T, documents ...string) *api.Policy {
@@ -42,13 +42,13 @@ func setOf(policy *Policy) *Set { return NewSet([]Member{{Policy: policy}}, Opti
 const denying = "validationActions: [Deny]"
 
 func TestDocumentsWithoutEffectAreRefused(t *testing.T) {
-	policy, binding := policyDocument("a", onPods+", "+validationOf("true")), bindingDocument("b", "a", denying)
+	policy, binding := policyDocument(onPods+", "+validationOf("true")), bindingDocument("b", denying)
 	for want, documents := range map[string][]string{
 		`documents[0].metadata.name: Not found: "a": no ValidatingAdmissionPolicyBinding names this policy`: {policy},
 		`documents[0].spec.policyName: Not found: "a": give that ValidatingAdmissionPolicy`:                 {binding},
 		`documents[2].kind: Not found: "ConfigMap": no ValidatingAdmissionPolicy given here`:                {policy, binding, "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}}"},
 		`documents[2].metadata.name: Duplicate value: "b"`:                                                  {policy, binding, binding},
-		`documents[1]: Invalid value: unknown field "spec.newer"`:                                           {policy, bindingDocument("b", "a", denying+", newer: true")},
+		`documents[1]: Invalid value: unknown field "spec.newer"`:                                           {policy, bindingDocument("b", denying+", newer: true")},
 		`documents[0].spec.matchConstraints.resourceRules[0].resources: Forbidden: the API server never sends webhook configurations`: {
 			strings.NewReplacer(`[""]`, "[admissionregistration.k8s.io]", "secrets", "mutatingwebhookconfigurations").Replace(policy), binding,
 		},
@@ -60,15 +60,15 @@ func TestDocumentsWithoutEffectAreRefused(t *testing.T) {
 }
 
 func TestDocumentsHaveNoAllowanceForOldViolations(t *testing.T) {
-	set := setOf(compiledFrom(t, policyDocument("a", onPods+", "+validationOf("has(object.spec)")), bindingDocument("b", "a", denying)))
+	set := setOf(compiledFrom(t, policyDocument(onPods+", "+validationOf("has(object.spec)")), bindingDocument("b", denying)))
 	assert.Equal(t, "not allowed", podChange("{}", "{}").messages(t, set))
 }
 
 func TestABindingWithoutParametersIsNoted(t *testing.T) {
 	compiled := compiledFrom(t,
-		policyDocument("a", onPods+", paramKind: {apiVersion: v1, kind: ConfigMap}, "+validationOf("params.data.open == 'yes'")),
-		bindingDocument("found", "a", denying+", paramRef: {name: settings, namespace: platform, parameterNotFoundAction: Deny}"),
-		bindingDocument("lost", "a", denying+", paramRef: {name: other, namespace: default, parameterNotFoundAction: Allow}"),
+		policyDocument(onPods+", paramKind: {apiVersion: v1, kind: ConfigMap}, "+validationOf("params.data.open == 'yes'")),
+		bindingDocument("found", denying+", paramRef: {name: settings, namespace: platform, parameterNotFoundAction: Deny}"),
+		bindingDocument("lost", denying+", paramRef: {name: other, namespace: default, parameterNotFoundAction: Allow}"),
 		`{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {open: "no"}}`)
 	assert.Equal(t, []string{`binding "lost" finds no parameters among the policy's documents, so every request that it matches passes; ` +
 		`parameters are never read from a cluster`}, compiled.Notes())
@@ -81,7 +81,7 @@ func TestAuditAnnotations(t *testing.T) {
 		`, auditAnnotations: [{key: most, valueExpression: "' ' + string(params.most)"}, {key: none, valueExpression: "null"}]`
 	const bound = "validationActions: [Warn, Audit], paramRef: {selector: {}, parameterNotFoundAction: Deny}"
 	limits := []string{"{apiVersion: example.com/v1, kind: Limit, metadata: {name: a}, most: 1}", "{apiVersion: example.com/v1, kind: Limit, metadata: {name: b}, most: 2}"}
-	compiled := compiledFrom(t, append(limits, policyDocument("a", spec), bindingDocument("b", "a", bound))...)
+	compiled := compiledFrom(t, append(limits, policyDocument(spec), bindingDocument("b", bound))...)
 
 	result := podChange("", "{}").review(t, setOf(compiled))
 	assert.Equal(t, []string{`policy "test", rule "a": not allowed`}, result.Warnings())
@@ -101,9 +101,9 @@ func TestAuditAnnotations(t *testing.T) {
 
 func TestScopesAreAsNarrowAsTheBinding(t *testing.T) {
 	compiled := compiledFrom(t,
-		policyDocument("a", validationOf("true")+`, matchConstraints: {namespaceSelector: {matchLabels: {tier: web}},
+		policyDocument(validationOf("true")+`, matchConstraints: {namespaceSelector: {matchLabels: {tier: web}},
 			resourceRules: [{apiGroups: ["*"], apiVersions: [v1], operations: [CREATE, UPDATE], resources: ["*/*"]}]}`),
-		bindingDocument("b", "a", denying+`, matchResources: {namespaceSelector: {matchLabels: {tier: db}},
+		bindingDocument("b", denying+`, matchResources: {namespaceSelector: {matchLabels: {tier: db}},
 			resourceRules: [{apiGroups: ["", autoscaling], apiVersions: ["*"], operations: [UPDATE, DELETE], resources: [pods/status]}],
 			excludeResourceRules: [{apiGroups: ["*"], apiVersions: ["*"], operations: ["*"], resources: [pods/*], resourceNames: [web]}]}`))
 	var described []string

@@ -71,8 +71,8 @@ func (e *evaluation) covers(r *memberRule) bool {
 }
 
 func (e *evaluation) matched() {
-	if matched := e.result.Matched; len(matched) == 0 || matched[len(matched)-1] != e.rule.member {
-		e.result.Matched = append(matched, e.rule.member)
+	if n := len(e.result.Matched); n == 0 || e.result.Matched[n-1] != e.rule.member {
+		e.result.Matched = append(e.result.Matched, e.rule.member)
 	}
 }
 

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -118,7 +119,7 @@ func TestErrorsFollowTheFailurePolicy(t *testing.T) {
 	for rail, want := range map[string]Verdict{"action: Deny": Denied, "action: Warn": Warned, "failurePolicy: Ignore": Allowed} {
 		result := podChange("", "{}").review(t, railSet(t, rail+", validate: {"+onPods+", "+validationOf("object.spec.a == 1")+"}", Options{}))
 		assert.Equal(t, want, result.Verdict(), rail)
-		reported := append(result.Violations, result.Ignored...)
+		reported := slices.Concat(result.Violations, result.Ignored)
 		require.Len(t, reported, 1)
 		assert.Equal(t, message, reported[0].Message)
 		assert.True(t, reported[0].Error)

@@ -1,6 +1,8 @@
 package expression
 
 import (
+	"slices"
+
 	"github.com/google/cel-go/common/ast"
 	"github.com/google/cel-go/common/operators"
 	"github.com/google/cel-go/common/types"
@@ -140,7 +142,7 @@ func (p *planner) planQuantifier(e ast.ComprehensionExpr, l *loop, over plan, ou
 	if constant, ok := over.constant.(*list); ok && l.second < 0 && p.nodes+(p.nodes-before)*len(constant.items) < maxUnrolledNodes {
 		terms := make([]plan, len(constant.items))
 		for i, item := range constant.items {
-			p.scope = append(outer[:len(outer):len(outer)], local{name: e.IterVar(), constant: item})
+			p.scope = slices.Concat(outer, []local{{name: e.IterVar(), constant: item}})
 			terms[i] = p.plan(body)
 		}
 		return p.junction(terms, decisive)
