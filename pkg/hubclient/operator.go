@@ -2,6 +2,7 @@ package hubclient
 
 import (
 	"context"
+	"crypto/tls"
 	"sync/atomic"
 	"time"
 
@@ -12,6 +13,15 @@ import (
 
 	"hookfleet.dev/hookfleet/pkg/api"
 )
+
+// OperatorProtocol is offered beside h2 in an operator's handshake, and never chosen. It lets a hub that a whole
+// fleet is dialling take the operator first.
+const OperatorProtocol = "hookfleet-operator"
+
+func announceOperator(config *tls.Config) error {
+	config.NextProtos = []string{"h2", OperatorProtocol}
+	return nil
+}
 
 // Dial returns a connection to any replica that answers. It renews the credential as needed.
 func (c *Config) Dial(options ...grpc.DialOption) (*grpc.ClientConn, error) {
@@ -40,7 +50,7 @@ func (c *Config) Dial(options ...grpc.DialOption) (*grpc.ClientConn, error) {
 		}
 		return open(ctx, desc, conn, method, options...)
 	}
-	return Dialer{Hubs: c.Hubs}.Dial(c.Credential, append([]grpc.DialOption{
+	return Dialer{Hubs: c.Hubs, ApplyTLS: announceOperator}.Dial(c.Credential, append([]grpc.DialOption{
 		grpc.WithChainUnaryInterceptor(unary), grpc.WithChainStreamInterceptor(stream),
 		// Without pings, a command whose hub freezes would wait for ever.
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 20 * time.Second}),

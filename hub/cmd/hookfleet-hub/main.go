@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 	"time"
 
@@ -18,6 +19,9 @@ import (
 
 // recoverWait is how long recover-admin waits for a running hub to answer.
 const recoverWait = 5 * time.Second
+
+// gcPercent is below Go's default because nearly all of a large hub's memory is connections, which are never garbage.
+const gcPercent = 40
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -53,6 +57,9 @@ func serveCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			config.Log = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(gcPercent)
+			}
 			hub, err := server.Start(cmd.Context(), config)
 			if err != nil {
 				return err

@@ -85,6 +85,8 @@ type Fleet struct {
 	liveness
 	// ownTerm is the term that this process began, if the store may still have it.
 	ownTerm string
+	// woken are the streams that have something to send and no goroutine for it yet.
+	woken   []*stream
 	unsaved map[*member]struct{}
 	// counted holds admission results that are not yet in the store's tallies.
 	counted map[string]*api.TallyRecord

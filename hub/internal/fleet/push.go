@@ -77,20 +77,33 @@ func releaseKey(session *api.SessionRecord) string {
 	return session.GetRunning() + "/" + session.GetReport().GetDigest()
 }
 
-// wake has the outbox emptied. Each stream gets its own goroutine for that, so a stalled one delays no other.
+// wake has the outbox emptied.
 func (f *Fleet) wake(s *stream) {
 	if s.sending {
 		return
 	}
-	s.sending = true
-	go func() {
-		for message := f.nextMessage(s); message != nil; message = f.nextMessage(s) {
-			if err := s.wire.SendMsg(message); err != nil {
-				s.end(err)
-				return
-			}
+	s.sending, f.woken = true, append(f.woken, s)
+	if len(f.woken) == 1 {
+		go f.sendToFirstWoken()
+	}
+}
+
+// sendToFirstWoken starts the next stream's goroutine before it sends. So a stalled stream delays no other, and yet
+// a push to the whole fleet does not need a stack for every stream at once.
+func (f *Fleet) sendToFirstWoken() {
+	f.mu.Lock()
+	s := f.woken[0]
+	f.woken[0], f.woken = nil, f.woken[1:]
+	if len(f.woken) > 0 {
+		go f.sendToFirstWoken()
+	}
+	f.mu.Unlock()
+	for message := f.nextMessage(s); message != nil; message = f.nextMessage(s) {
+		if err := s.wire.SendMsg(message); err != nil {
+			s.end(err)
+			return
 		}
-	}()
+	}
 }
 
 func (f *Fleet) nextMessage(s *stream) any {

@@ -47,6 +47,7 @@ func (h *Hub) serveGRPC(listener net.Listener) error {
 	if err != nil {
 		return err
 	}
+	config.GetConfigForClient = make(turnstile, 1).pass
 	metrics := grpcprometheus.NewServerMetrics(grpcprometheus.WithServerHandlingTimeHistogram())
 	h.metrics.MustRegister(metrics)
 	logger := callLogger(h.config.Log)
