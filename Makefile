@@ -48,12 +48,13 @@ test: build $(HELM) browser ## Run the unit and end-to-end tests, and the core o
 	go test -count=1 -timeout 25m -parallel 3 ./...
 	KUBERNETES_VERSION=$(OLDEST_KUBERNETES) go test -count=1 ./test/e2e -run 'TestOneMember|TestPolicyReaches'
 
-test-node: build $(HELM) $(NODE_RUNTIME) ## Install the charts on a real kubelet (Linux, root, cgroup v1)
+test-node: build $(HELM) $(NODE_RUNTIME) ## Install the charts on a real kubelet, and fill a disk (Linux, root, cgroup v1)
 	rm -rf bin/images
 	$(MAKE) image DIST=bin/images PLATFORMS=linux/$(shell go env GOARCH)
 	go run ./test/kube/fetch
 	PATH="$(dir $(HELM)):$$PATH" NODE_RUNTIME=$(NODE_RUNTIME) NODE_IMAGES=$(CURDIR)/bin/images \
-		go test -count=1 -timeout 15m -v -tags grpcnotrace,node -exec $(CURDIR)/test/node/sandbox ./test/e2e -run TestChartsOnARealNode
+		go test -count=1 -timeout 15m -v -tags grpcnotrace,node -exec $(CURDIR)/test/node/sandbox ./test/e2e \
+		-run 'TestChartsOnARealNode|TestAFullDisk'
 
 test-faults: build ## Run the fault campaign with SEED for DURATION
 	go run ./test/faults -seed $(SEED) -duration $(DURATION)

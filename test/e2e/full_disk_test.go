@@ -1,4 +1,4 @@
-//go:build mounts
+//go:build node
 
 package e2e
 
@@ -15,9 +15,7 @@ import (
 	"hookfleet.dev/hookfleet/test/devfleet"
 )
 
-// It mounts a small tmpfs, so it runs in a namespace of its own:
-//
-//	go test -tags mounts -exec 'unshare -Urm' -run TestAFullDisk ./test/e2e
+// It mounts a small tmpfs, so it runs in the node's sandbox.
 func TestAFullDiskRefusesWritesAndDamagesNothing(t *testing.T) {
 	disk := t.TempDir()
 	data := filepath.Join(disk, "hub")
