@@ -50,12 +50,6 @@ func showDemo(ctx context.Context, fleet *devfleet.Fleet) error {
 	if err != nil {
 		return err
 	}
-	env := filepath.Join(fleet.Dir, "env")
-	settings := fmt.Appendf(nil, "export PATH=%s:%s:\"$PATH\"\nexport HUBCTL_CONFIG=%s\nexport KUBECONFIG=%s\n",
-		quote(fleet.Bin), quote(filepath.Dir(kubectl)), quote(configPath(fleet)), quote(kubeconfig))
-	if err := os.WriteFile(env, settings, 0o600); err != nil {
-		return err
-	}
 	agent := fleet.Members[0].Agent
 	fmt.Printf(`
 Open the dashboard (the link works once; hubctl dashboard gives another):
@@ -70,7 +64,7 @@ Try next, in another terminal:
   %[4]s    # starts the agent again
   hubctl plan -f %[5]s    # after editing it
 
-`, link, quote(env), quote(agent.PIDPath()), quote(scriptPath(agent)), quote(policyFile))
+`, link, quote(envPath(fleet)), quote(agent.PIDPath()), quote(scriptPath(agent)), quote(policyFile))
 	return nil
 }
 

@@ -15,11 +15,12 @@ import (
 	"go.etcd.io/etcd/client/pkg/v3/fileutil"
 
 	"hookfleet.dev/hookfleet/test/devfleet"
+	"hookfleet.dev/hookfleet/test/kube"
 	"hookfleet.dev/hookfleet/test/process"
 )
 
 // fleetFile matches the names that a fleet writes into its folder.
-var fleetFile = regexp.MustCompile(`^(hub|hubctl\.yaml|members-etcd|member-\d+(\.\w+\.kubeconfig)?|(hub|agent-\d+)\.(log|pid|sh))$`)
+var fleetFile = regexp.MustCompile(`^(env|hub|hubctl\.yaml|members-etcd|member-\d+(\.\w+\.kubeconfig)?|(hub|agent-\d+)\.(log|pid|sh))$`)
 
 // claimFolder locks dir and clears what an earlier fleet left there. It removes nothing else.
 func claimFolder(dir string) (io.Closer, error) {
@@ -62,12 +63,28 @@ func writeHandles(fleet *devfleet.Fleet, self string) error {
 		return err
 	}
 	err = errors.Join(
+		writeEnv(fleet),
 		os.WriteFile(configPath(fleet), config, 0o600),
 		writeRestartScript(fleet.Hub, filepath.Join(fleet.Bin, "hubctl"), "--config", configPath(fleet), "status"))
 	for _, member := range fleet.Members {
 		err = errors.Join(err, writeRestartScript(member.Agent, self, "agent-ready", member.HealthAddress))
 	}
 	return err
+}
+
+func envPath(fleet *devfleet.Fleet) string { return filepath.Join(fleet.Dir, "env") }
+
+// writeEnv writes the settings that point a shell's hubctl at the fleet, and its kubectl at the first member.
+func writeEnv(fleet *devfleet.Fleet) error {
+	text := fmt.Appendf(nil, "export PATH=%s:\"$PATH\"\nexport HUBCTL_CONFIG=%s\n", quote(fleet.Bin), quote(configPath(fleet)))
+	if len(fleet.Members) > 0 {
+		text = fmt.Appendf(text, "export KUBECONFIG=%s\n", quote(fleet.Members[0].Kubeconfig("dev")))
+		// Only the demo needs a kubectl; otherwise the user's own will do.
+		if kubectl, err := kube.Binary("kubectl"); err == nil {
+			text = fmt.Appendf(text, "export PATH=\"$PATH\":%s\n", quote(filepath.Dir(kubectl)))
+		}
+	}
+	return os.WriteFile(envPath(fleet), text, 0o600)
 }
 
 func scriptPath(part *process.Process) string { return filepath.Join(part.Dir, part.Name+".sh") }

@@ -28,7 +28,8 @@ func main() {
 		Long: `Run a hub and member clusters, each a real API server with an agent, on loopback until interrupted.
 
 DIR receives hubctl.yaml, member-K.admin.kubeconfig and member-K.dev.kubeconfig, and for the hub and each
-agent a log, a .pid file and a .sh script that starts that part again. Each run starts afresh.`,
+agent a log, a .pid file and a .sh script that starts that part again. ". DIR/env" sets up a shell for the fleet.
+Each run starts afresh.`,
 		Args:          cobra.NoArgs,
 		SilenceUsage:  true,
 		SilenceErrors: true,
