@@ -29,7 +29,9 @@ type cluster struct {
 	report *api.ClusterReport
 	// stalled makes the cluster stop reading while it is locked.
 	stalled sync.RWMutex
-	totals  *totals
+	// send writes to the latest stream.
+	send   atomic.Pointer[func(*api.SyncRequest)]
+	totals *totals
 }
 
 // totals are what all clusters together have seen.
@@ -81,6 +83,7 @@ func (c *cluster) converse(ctx context.Context) (answered bool) {
 	send(&api.SyncRequest{Kind: &api.SyncRequest_Hello{Hello: &api.Hello{
 		Cluster: c.name, ProtocolVersion: 1, AgentVersion: "simulated", KubernetesVersion: "v1.34.3", Report: c.report,
 	}}})
+	c.send.Store(&send)
 	var beat func()
 	beat = func() {
 		if ctx.Err() == nil {
@@ -99,6 +102,9 @@ func (c *cluster) converse(ctx context.Context) (answered bool) {
 		if desired := message.GetDesired(); desired != nil {
 			c.enforce(desired)
 			send(&api.SyncRequest{Kind: &api.SyncRequest_Report{Report: c.report}})
+		}
+		if question := message.GetPlanQuestion(); question != nil {
+			send(&api.SyncRequest{Kind: &api.SyncRequest_PlanAnswer{PlanAnswer: &api.PlanAnswer{JobId: question.GetJobId(), Violations: scanReport()}}})
 		}
 		c.stalled.RUnlock()
 	}

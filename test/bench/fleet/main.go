@@ -22,6 +22,7 @@ const spareFiles = 500
 type options struct {
 	clusters, pushes int
 	root, bin, dir   string
+	interfaces       bool
 }
 
 func main() {
@@ -30,6 +31,7 @@ func main() {
 	flag.IntVar(&o.pushes, "pushes", 7, "the number of pushes of each kind, of which the median counts")
 	flag.StringVar(&o.bin, "bin", "", "the folder with Hookfleet's binaries (default: bin in the checkout)")
 	member := flag.Bool("member", true, "also measure one real member, which needs a kube-apiserver")
+	flag.BoolVar(&o.interfaces, "interfaces", false, "time each hubctl command and API call instead")
 	flag.Parse()
 	log.SetFlags(log.Ltime)
 
@@ -46,6 +48,9 @@ func run(ctx context.Context, o options, member bool) (err error) {
 		return err
 	}
 	defer os.RemoveAll(o.dir)
+	if o.interfaces {
+		return measureInterfaces(ctx, o)
+	}
 	var r results
 	if err := measureScale(ctx, o, &r); err != nil {
 		return err
