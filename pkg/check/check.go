@@ -74,18 +74,10 @@ func Objects(ctx context.Context, policies []*api.Policy, paths []string, stdin 
 	for _, member := range members {
 		compiled = append(compiled, member.Policy)
 	}
-	for _, note := range Limits(compiled...) {
+	for _, note := range policy.Caveats(compiled...) {
 		opts.note("%s", note)
 	}
 	return judgeAll(ctx, newSet(members, namespacesOf(inputs), opts), inputs, opts)
-}
-
-// Limits says where policies do less than they seem to, such as where the floor weakens a rule.
-func Limits(policies ...*engine.Policy) (notes []string) {
-	for _, p := range policies {
-		notes = append(notes, p.Notes()...)
-	}
-	return append(notes, floor.Floor{AgentNamespace: names.DefaultNamespace}.Notes(policies...)...)
 }
 
 // compile returns the policies that the imagined cluster enforces.

@@ -1,10 +1,13 @@
 package manifest
 
 import (
+	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"unicode"
@@ -26,22 +29,67 @@ func ParseJSON(text []byte) (*Node, error) {
 	return roots[0], nil
 }
 
-// JSONToYAML prints JSON values as YAML documents that read back unchanged, and that a terminal does not act on.
-func JSONToYAML(values ...[]byte) ([]byte, error) {
+// WriteYAML prints a JSON value as YAML that reads back unchanged, and that a terminal does not act on. It takes the
+// outermost lists an item at a time, since the whole of a fleet's status as a tree would fill gigabytes.
+func WriteYAML(w io.Writer, text []byte) error {
+	if !json.Valid(text) {
+		return errors.New("invalid JSON")
+	}
+	p, out := &jsonParser{parser: &parser{}, rest: string(text)}, bufio.NewWriter(w)
+	for piece := range p.pieces {
+		printed, err := piece.YAML()
+		if err := cmp.Or(p.problems.Err(), err); err != nil {
+			return err
+		}
+		_, _ = out.Write(printed) // Flush reports it.
+	}
+	return out.Flush()
+}
+
+// pieces yields nodes whose YAML, joined, is that of the whole value. A list is not indented under its key.
+func (p *jsonParser) pieces(yield func(*Node) bool) {
+	if p.next() != '{' {
+		p.listPieces(yield)
+		return
+	}
+	if p.rest = p.rest[1:]; !p.more() {
+		yield(&Node{Kind: Map})
+		return
+	}
+	for going := true; going; going = going && p.more() {
+		key, first := p.quoted(), true
+		p.listPieces(func(piece *Node) bool {
+			if first {
+				piece, first = &Node{Kind: Map, Fields: []Field{{key, key, piece}}}, false
+			}
+			going = yield(piece)
+			return going
+		})
+	}
+}
+
+// listPieces yields a list of one for each item of a list, and any other value whole.
+func (p *jsonParser) listPieces(yield func(*Node) bool) {
+	if p.next() != '[' {
+		yield(p.value())
+		return
+	}
+	if p.rest = p.rest[1:]; !p.more() {
+		yield(&Node{Kind: List})
+		return
+	}
+	for going := true; going; {
+		going = yield(&Node{Kind: List, Items: []*Node{p.value()}}) && p.more()
+	}
+}
+
+// YAML prints the value so that it reads back unchanged, and so that a terminal does not act on it.
+func (n *Node) YAML() ([]byte, error) {
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
 	encoder.CompactSeqIndent()
-	for _, value := range values {
-		root, err := ParseJSON(value)
-		if err != nil {
-			return nil, err
-		}
-		if err := encoder.Encode(yamlNode(root)); err != nil {
-			return nil, err
-		}
-	}
-	err := encoder.Close()
+	err := errors.Join(encoder.Encode(yamlNode(n)), encoder.Close())
 	// The encoder leaves bidi overrides and the like as they are. yamlText has put them within double quotes.
 	return escapeUnprintable(out.Bytes(), func(out []byte, r rune) []byte {
 		if r > 0xffff {
@@ -108,7 +156,9 @@ func yamlNode(n *Node) *yaml.Node {
 func yamlText(text string) *yaml.Node {
 	n, plain := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text}, Node{Text: text}
 	resolve(&plain)
-	if plain.Kind != String || text == "<<" || strings.ContainsFunc(text, unprintable) || strings.TrimLeft(text, " \n") != text {
+	// A block of text cannot start with white space, and after blank lines at its end the encoder closes the document.
+	unfitForBlock := strings.TrimLeft(text, " \n") != text || strings.HasSuffix(text, "\n\n")
+	if plain.Kind != String || text == "<<" || unfitForBlock || strings.ContainsFunc(text, unprintable) {
 		n.Style = yaml.DoubleQuotedStyle
 	}
 	return n

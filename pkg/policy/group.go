@@ -5,16 +5,22 @@ import (
 	"slices"
 	"strings"
 
+	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/engine"
 	"hookfleet.dev/hookfleet/pkg/manifest"
 )
 
 // TestKind is the kind of the documents that `hubctl test` runs. They may lie among policies.
 const TestKind = "PolicyTest"
 
-// source is the documents of one policy.
+// source is the documents of one policy, and what build makes of them.
 type source struct {
 	head     *manifest.Document // the FleetPolicy, or nil
 	standard []*manifest.Document
+
+	policy   *api.Policy
+	compiled *engine.Policy
+	problems manifest.Problems
 }
 
 // IsToolDocument reports whether a document is meant for `hubctl test` or Kustomize, and not for a cluster.

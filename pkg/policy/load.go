@@ -4,13 +4,16 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"runtime"
 	"slices"
 	"strconv"
 
+	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/check/apiserver"
+	"hookfleet.dev/hookfleet/pkg/engine"
 	"hookfleet.dev/hookfleet/pkg/manifest"
 )
 
@@ -24,6 +27,8 @@ type LoadOptions struct {
 	Offline bool
 	// Note is told of the files and documents that were passed over.
 	Note func(message string)
+	// NoteCaveats has Note told of the policies' Caveats too.
+	NoteCaveats bool
 }
 
 // offlineName stands in for the name that an offline policy lacks.
@@ -80,19 +85,35 @@ func assemble(input string, documents []*manifest.Document, problems manifest.Pr
 		return nil, append(problems, manifest.Problem{File: input, Message: message}).Err()
 	}
 
-	var changes []*api.PolicyChange
-	incomplete, named := len(problems) > 0, map[string]*source{}
+	var building errgroup.Group
+	building.SetLimit(runtime.GOMAXPROCS(0))
 	for _, s := range sources {
-		p, found := s.build(opts, definitions, incomplete)
-		if first := named[p.GetName()]; first != nil && p.GetName() != "" {
-			found = append(found, s.head.Problem("metadata.name", "the policy %q is also defined at %s", p.GetName(), first.head.Place()))
+		building.Go(func() error {
+			s.build(opts, definitions, len(problems) > 0)
+			return nil
+		})
+	}
+	_ = building.Wait() // Each source keeps its own problems.
+
+	var changes []*api.PolicyChange
+	var compiled []*engine.Policy
+	named := map[string]*source{}
+	for _, s := range sources {
+		name := s.policy.GetName()
+		if first := named[name]; first != nil && name != "" {
+			problems = append(problems, s.head.Problem("metadata.name", "the policy %q is also defined at %s", name, first.head.Place()))
 		}
-		named[p.GetName()] = s
-		changes = append(changes, &api.PolicyChange{Policy: p, BaseRevisionId: s.baseRevision()})
-		problems = append(problems, found...)
+		named[name] = s
+		changes = append(changes, &api.PolicyChange{Policy: s.policy, BaseRevisionId: s.baseRevision()})
+		compiled, problems = append(compiled, s.compiled), append(problems, s.problems...)
 	}
 	if err := problems.Err(); err != nil {
 		return nil, err
+	}
+	if opts.NoteCaveats {
+		for _, caveat := range Caveats(compiled...) {
+			opts.note(caveat)
+		}
 	}
 	slices.SortFunc(changes, func(a, b *api.PolicyChange) int { return cmp.Compare(a.Policy.Name, b.Policy.Name) })
 	return changes, nil
@@ -111,10 +132,11 @@ func (s *source) baseRevision() *string {
 }
 
 // build makes and validates the policy. With incomplete, some document of the input could not be used.
-func (s *source) build(opts LoadOptions, definitions apiserver.Definitions, incomplete bool) (*api.Policy, manifest.Problems) {
+func (s *source) build(opts LoadOptions, definitions apiserver.Definitions, incomplete bool) {
 	if len(s.standard) > MaxDocuments {
-		return nil, manifest.Problems{s.standard[MaxDocuments].Problem("",
+		s.problems = manifest.Problems{s.standard[MaxDocuments].Problem("",
 			"the policy has %d standard documents and the limit is %d; split it into several policies", len(s.standard), MaxDocuments)}
+		return
 	}
 	p := &api.Policy{Spec: &api.PolicySpec{}}
 	var problems manifest.Problems
@@ -134,14 +156,15 @@ func (s *source) build(opts LoadOptions, definitions apiserver.Definitions, inco
 	}
 	problems = append(problems, s.complete(p, opts)...)
 
-	for _, err := range Validate(p) {
+	compiled, errs := compile(p)
+	for _, err := range errs {
 		// What seems to be absent may be in the part that could not be read.
 		absent := err.Type == field.ErrorTypeNotFound || err.Type == field.ErrorTypeRequired && s.head == nil
 		if !explained.covers(err) && (!incomplete || !absent) {
 			problems = append(problems, s.locate(err))
 		}
 	}
-	return p, problems
+	s.policy, s.compiled, s.problems = p, compiled, problems
 }
 
 // complete fills in the name and the clusters from the command line.

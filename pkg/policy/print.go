@@ -33,11 +33,16 @@ func YAMLAt(p *api.Policy, revisionID string) ([]byte, error) {
 	for _, document := range p.GetDocuments() {
 		documents = append(documents, []byte(document))
 	}
-	text, err := manifest.JSONToYAML(documents...)
-	if err != nil {
-		return nil, fmt.Errorf("printing policy %q: %w", p.GetName(), err)
+	for i, document := range documents {
+		root, err := manifest.ParseJSON(document)
+		if err == nil {
+			documents[i], err = root.YAML()
+		}
+		if err != nil {
+			return nil, fmt.Errorf("printing policy %q: %w", p.GetName(), err)
+		}
 	}
-	return text, nil
+	return bytes.Join(documents, []byte("---\n")), nil
 }
 
 // Diff returns a unified diff of two policies' YAML, empty when they are equal. A nil policy is an empty file.

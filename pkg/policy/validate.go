@@ -12,6 +12,7 @@ import (
 
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/engine"
+	"hookfleet.dev/hookfleet/pkg/floor"
 	"hookfleet.dev/hookfleet/pkg/names"
 	"hookfleet.dev/hookfleet/pkg/tlspolicy"
 )
@@ -19,9 +20,15 @@ import (
 // Validate reports everything that is wrong with a policy. It is the one validator of hubctl and the hub.
 // Paths are those of the file; standard documents are under documents[i].
 func Validate(p *api.Policy) field.ErrorList {
+	_, errs := compile(p)
+	return errs
+}
+
+// compile is Validate that keeps the compiled rules.
+func compile(p *api.Policy) (*engine.Policy, field.ErrorList) {
 	spec := field.NewPath("spec")
 	if errs := validateSize(p, spec); len(errs) > 0 {
-		return errs // Compiling a policy past the limits could take long.
+		return nil, errs // Compiling a policy past the limits could take long.
 	}
 	name := field.NewPath("metadata", "name")
 	errs := validateName(p.GetName(), name)
@@ -37,8 +44,8 @@ func Validate(p *api.Policy) field.ErrorList {
 		}
 	}
 	errs = append(errs, validateGuardRailNames(p.GetSpec().GetGuardRails(), spec.Child("guardRails"))...)
-	_, compileErrs := engine.Compile(p)
-	return append(errs, compileErrs...)
+	compiled, compileErrs := engine.Compile(p)
+	return compiled, append(errs, compileErrs...)
 }
 
 func validateGuardRailNames(rails []*api.GuardRail, path *field.Path) field.ErrorList {
@@ -142,4 +149,12 @@ func validateDuration(text string, path *field.Path) field.ErrorList {
 func Duration(text string) time.Duration {
 	d, _ := time.ParseDuration(text)
 	return d
+}
+
+// Caveats says where valid policies do less than they seem to, such as where the floor weakens a rule.
+func Caveats(policies ...*engine.Policy) (notes []string) {
+	for _, p := range policies {
+		notes = append(notes, p.Notes()...)
+	}
+	return append(notes, floor.Floor{AgentNamespace: names.DefaultNamespace}.Notes(policies...)...)
 }

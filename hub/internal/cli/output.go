@@ -86,16 +86,14 @@ func (a *app) printData(data any, layOutJSON func(out *bytes.Buffer, text []byte
 		return err
 	}
 	if a.output == outputYAML {
-		text, err = manifest.JSONToYAML(text)
-	} else {
-		var out bytes.Buffer
-		err = layOutJSON(&out, text)
-		text = manifest.EscapeJSON(append(out.Bytes(), '\n'))
+		return manifest.WriteYAML(a.stdout, text)
 	}
-	if err != nil {
+	var out bytes.Buffer
+	if err := layOutJSON(&out, text); err != nil {
 		return err
 	}
-	_, err = a.stdout.Write(text)
+	out.WriteByte('\n')
+	_, err = a.stdout.Write(manifest.EscapeJSON(out.Bytes()))
 	return err
 }
 

@@ -17,7 +17,7 @@ import (
 
 func newPlanCommand(a *app) *cobra.Command {
 	var (
-		source  policyFlags
+		source  = policyFlags{noteCaveats: true}
 		timeout time.Duration
 	)
 	cmd := &cobra.Command{
@@ -39,7 +39,6 @@ did not answer. Violations alone do not change the exit code.`,
 			if err != nil {
 				return err
 			}
-			a.noteLimits(changes)
 			all := &api.Plans{}
 			for _, change := range changes {
 				plan, err := a.makePlan(cmd.Context(), h, change.GetPolicy(), timeout)

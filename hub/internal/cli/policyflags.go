@@ -8,8 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"hookfleet.dev/hookfleet/pkg/api"
-	"hookfleet.dev/hookfleet/pkg/check"
-	"hookfleet.dev/hookfleet/pkg/engine"
 	"hookfleet.dev/hookfleet/pkg/names"
 	"hookfleet.dev/hookfleet/pkg/policy"
 )
@@ -50,8 +48,9 @@ func (c *clusterFlags) parse() (*api.ClusterSelector, error) {
 
 // policyFlags tell where policies are read from.
 type policyFlags struct {
-	files    []string
-	clusters clusterFlags
+	files       []string
+	clusters    clusterFlags
+	noteCaveats bool
 }
 
 func (p *policyFlags) addTo(cmd *cobra.Command) {
@@ -64,7 +63,7 @@ func (p *policyFlags) load(a *app, args []string) ([]*api.PolicyChange, error) {
 	if len(p.files) == 0 {
 		return nil, errors.New("name the policy's file or folder with -f")
 	}
-	options := policy.LoadOptions{Note: a.remark}
+	options := policy.LoadOptions{Note: a.remark, NoteCaveats: p.noteCaveats}
 	if len(args) > 0 {
 		options.Name = args[0]
 	}
@@ -73,15 +72,4 @@ func (p *policyFlags) load(a *app, args []string) ([]*api.PolicyChange, error) {
 		return nil, err
 	}
 	return policy.LoadChanges(p.files, a.stdin, options)
-}
-
-// noteLimits says where valid policies do less than they seem to, such as where the floor weakens a rule.
-func (a *app) noteLimits(changes []*api.PolicyChange) {
-	compiled := make([]*engine.Policy, len(changes))
-	for i, change := range changes {
-		compiled[i], _ = engine.Compile(change.GetPolicy())
-	}
-	for _, note := range check.Limits(compiled...) {
-		a.remark(note)
-	}
 }

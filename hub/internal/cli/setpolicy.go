@@ -13,7 +13,7 @@ import (
 
 func newSetPolicyCommand(a *app) *cobra.Command {
 	var (
-		source  policyFlags
+		source  = policyFlags{noteCaveats: true}
 		wait    waitFlags
 		force   bool
 		request = &api.SetPoliciesRequest{}
@@ -42,7 +42,6 @@ Without a FleetPolicy, give a NAME, and --cluster, --clusters or --all-clusters.
 			if err != nil {
 				return err
 			}
-			a.noteLimits(request.GetChanges())
 			return a.setPolicies(cmd.Context(), h, request, wait)
 		},
 	}
