@@ -79,7 +79,14 @@ func observeWithdrawal(h hub, name string) observer {
 func observeClusters(h hub, change, selector string, wanted api.State, stuck ...api.State) observer {
 	settled := []api.State{wanted, api.State_STATE_REVOKED}
 	return func(ctx context.Context) (observation, error) {
-		var o observation
+		// This is asked first: a cluster that arrived between the two questions would otherwise seem stuck.
+		moving, err := h.ListClusters(ctx, &api.ListClustersRequest{
+			Selector: selector, States: statesExcept(slices.Concat(settled, stuck)...), PageSize: 1, Brief: true,
+		})
+		if err != nil {
+			return observation{}, err
+		}
+		o := observation{ended: moving.GetTotal() == 0}
 		if err := o.listLagging(ctx, h, &api.ListClustersRequest{Selector: selector, States: statesExcept(settled...)}); err != nil {
 			return o, err
 		}
@@ -88,10 +95,6 @@ func observeClusters(h hub, change, selector string, wanted api.State, stuck ...
 			return observation{headline: change + " is in force", ended: true, arrived: true}, nil
 		}
 		o.headline = fmt.Sprintf("%s is not in force on %s", change, count(lagging, "cluster"))
-		moving, err := h.ListClusters(ctx, &api.ListClustersRequest{
-			Selector: selector, States: statesExcept(slices.Concat(settled, stuck)...), PageSize: 1, Brief: true,
-		})
-		o.ended = moving.GetTotal() == 0
-		return o, err
+		return o, nil
 	}
 }

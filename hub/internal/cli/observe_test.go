@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -81,6 +82,8 @@ type scriptedHub struct {
 	now    api.State
 	coming []api.State
 	ctx    context.Context
+	// afterAnswer, if set, is the state that the cluster takes once it has been listed.
+	afterAnswer api.State
 }
 
 func (s *scriptedHub) SetBreakGlass(context.Context, *api.SetBreakGlassRequest, ...grpc.CallOption) (*api.SetBreakGlassResponse, error) {
@@ -102,6 +105,7 @@ func (s *scriptedHub) Recv() (*api.WatchResponse, error) {
 }
 
 func (s *scriptedHub) ListClusters(_ context.Context, filter *api.ListClustersRequest, _ ...grpc.CallOption) (*api.ListClustersResponse, error) {
+	defer func() { s.now = cmp.Or(s.afterAnswer, s.now) }()
 	if !slices.Contains(filter.GetStates(), s.now) {
 		return &api.ListClustersResponse{}, nil
 	}
@@ -129,6 +133,13 @@ func TestWaitFollowsBreakGlass(t *testing.T) {
 		require.Equal(t, c.want, a.breakGlassThroughHub(t.Context(), hub{script, script}, flags), out.String())
 		assert.Contains(t, out.String(), c.said)
 	}
+}
+
+func TestAClusterThatArrivesWhileObservedIsNotStuck(t *testing.T) {
+	script := &scriptedHub{now: api.State_STATE_SERVING, afterAnswer: api.State_STATE_ENFORCED}
+	o, err := observeClusters(hub{script, script}, "the change", "", api.State_STATE_ENFORCED, stuckStates...)(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, "arrived", outcome(o))
 }
 
 func TestWaitConcludesNothingFromAStaleHub(t *testing.T) {
