@@ -28,7 +28,7 @@ func NewJoinToken(cluster string, pin KeyID) JoinToken {
 func ParseJoinToken(text string) (JoinToken, error) {
 	found := joinTokenPattern.FindAllStringSubmatch(text, 2)
 	if len(found) != 1 {
-		return JoinToken{}, errors.New("expected one join token, the whole word starting hfjoin_ that 'hubctl token create' printed")
+		return JoinToken{}, errors.New("expected one join token, the whole word starting hfjoin_ that `hubctl token create` printed")
 	}
 	parts := found[0]
 	token := JoinToken{Cluster: parts[1], Secret: parts[2]}

@@ -90,7 +90,7 @@ func (id *Identity) joinIfNeeded(ctx context.Context) error {
 		return nil
 	}
 	if err != nil {
-		return fmt.Errorf("join the hub: give --join-token-file a token from 'hubctl token create': %w", err)
+		return fmt.Errorf("join the hub: give --join-token-file a token from `hubctl token create`: %w", err)
 	}
 	if err := id.join(ctx, token); err != nil {
 		return fmt.Errorf("join the hub as %s: %w", token.Cluster, err)

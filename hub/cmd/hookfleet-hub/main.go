@@ -97,7 +97,7 @@ until 'hubctl resume'.`,
 				return err
 			}
 			_, err = fmt.Printf("Restored the hub as of %s. Start it with the same flags, see what differs from the fleet with "+
-				"'hubctl resume --dry-run', then run 'hubctl resume'.\n", header.GetTaken().AsTime().Format(time.RFC3339))
+				"`hubctl resume --dry-run`, then run `hubctl resume`.\n", header.GetTaken().AsTime().Format(time.RFC3339))
 			return err
 		},
 	}
@@ -109,7 +109,7 @@ func adminConfigCommand() *cobra.Command {
 	return dataDirCommand("admin-config", "Print DIR/hubctl.yaml, for an image that has no shell", func(_ context.Context, dataDir string) error {
 		text, err := os.ReadFile(server.AdminConfigPath(dataDir))
 		if err != nil {
-			return fmt.Errorf("%w; 'hookfleet-hub recover-admin' makes a new one", err)
+			return fmt.Errorf("%w; `hookfleet-hub recover-admin` makes a new one", err)
 		}
 		_, err = os.Stdout.Write(text)
 		return err

@@ -64,7 +64,7 @@ func Read(file *os.File, visit func(*api.BackupRecord)) (*api.BackupHeader, erro
 func read(file io.ReaderAt, size int64, visit func(*api.BackupRecord)) (*api.BackupHeader, error) {
 	var version int
 	if _, err := fmt.Fscanf(io.NewSectionReader(file, 0, 32), firstLine, &version); err != nil || version < 1 {
-		return nil, errors.New("it is not a file from 'hubctl backup'; if it is compressed or encrypted, undo that first")
+		return nil, errors.New("it is not a file from `hubctl backup`; if it is compressed or encrypted, undo that first")
 	}
 	if version > Version {
 		return nil, fmt.Errorf("it has backup format %d and this release reads up to %d; use the release that made it", version, Version)

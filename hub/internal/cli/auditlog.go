@@ -45,9 +45,9 @@ func newAuditLogCommand(a *app) *cobra.Command {
 				defer a.note("Older entries are left out; --limit 0 shows all.")
 			}
 			return a.print(all, func() {
-				t := a.table("TIME", "WHO", "ACTION", "SUBJECT", "DETAIL")
+				t := a.table("TIME", "USER", "ACTION", "SUBJECT", "DETAIL")
 				for _, entry := range all.GetEntries() {
-					t.row(entry.GetTime().AsTime().Format(time.RFC3339), entry.GetUser(), entry.GetAction(), entry.GetSubject(), entry.GetDetail())
+					t.row(timestamp(entry.GetTime()), entry.GetUser(), entry.GetAction(), entry.GetSubject(), entry.GetDetail())
 				}
 				t.flush()
 			})

@@ -19,7 +19,7 @@ func newDashboardCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "dashboard",
 		Short: "Open the dashboard in a browser",
-		Long: `Serves the read-only dashboard on loopback with your credential, until interrupted.
+		Long: `Serve the read-only dashboard on loopback with your credential, until interrupted.
 
 It prints a link that lets one browser in, once.`,
 		Example: "  hubctl dashboard\n  hubctl dashboard --listen 127.0.0.1:8080 --no-browser",

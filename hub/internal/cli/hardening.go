@@ -37,19 +37,18 @@ func (f *hardeningFlags) load(a *app) (checks []hardening.Check, version hardeni
 			return nil, 0, fmt.Errorf("--kubernetes-version: %w", err)
 		}
 	}
-	note := func(text string) { a.note("note: %s", text) }
-	policies, err := policy.Load(f.policies, a.stdin, policy.LoadOptions{Offline: true, Note: note})
+	policies, err := policy.Load(f.policies, a.stdin, policy.LoadOptions{Offline: true, Note: a.remark})
 	if err != nil {
 		return nil, 0, err
 	}
 	for _, p := range policies {
 		compiled, _ := hardening.Compile(p.GetSpec()) // Load has reported any mistake.
 		for _, text := range compiled.Notes {
-			note(text)
+			a.remark(text)
 		}
 	}
 	if checks = hardening.CompileAll(policies); len(checks) == 0 {
-		return nil, 0, fmt.Errorf("%s has no hardening section: add 'hardening: {profile: cis-1.12}' under spec", strings.Join(f.policies, ", "))
+		return nil, 0, fmt.Errorf("%s has no hardening section: add `hardening: {profile: cis-1.12}` under spec", strings.Join(f.policies, ", "))
 	}
 	return checks, version, nil
 }
@@ -158,7 +157,7 @@ installer cannot express is listed on standard error, with the way round.`,
 				a.note("not rendered: %s", unmet)
 			}
 			for _, advice := range rendering.Advice {
-				a.note("note: %s", advice)
+				a.remark(advice)
 			}
 			return nil
 		},

@@ -73,13 +73,13 @@ func (a *app) rotateCA(ctx context.Context, request *api.RotateCARequest, timeou
 			return a.print(reply, func() {
 				a.say("The CA is %s; it expires %s.", reply.GetSigner(), a.relative(reply.GetExpires()))
 				if !aborting {
-					a.say("Now run 'hubctl backup': agents will not trust a hub restored from an earlier one.")
+					a.say("Now run `hubctl backup`: agents will not trust a hub restored from an earlier one.")
 				}
 			})
 		}
 		if waiting := reply.GetWaitingFor(); len(waiting) > 0 && a.now().After(deadline) {
 			a.note("These replicas do not have the new CA's key yet: %s", strings.Join(waiting, ", "))
-			a.note("Put it into their CA folder, then run 'hubctl tls rotate-ca' again. The fleet works meanwhile.")
+			a.note("Put it into their CA folder, then run `hubctl tls rotate-ca` again. The fleet works meanwhile.")
 			if err := a.print(reply, func() {}); err != nil {
 				return err
 			}

@@ -24,7 +24,7 @@ func newTLSReportCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "report [CLUSTER]",
 		Short: "Show the TLS of every webhook, judged against the policy",
-		Long: `Shows what each cluster's Hookfleet webhook serves and, where a policy sets tls.scan.enabled, what
+		Long: `Show what each cluster's Hookfleet webhook serves and, where a policy sets tls.scan.enabled, what
 handshakes showed of its other admission and conversion webhooks. For one cluster it also shows which policy
 set each value. It exits with 1 when a webhook breaks the policy or a cluster's settings are blocked.`,
 		Example: `  hubctl tls report
@@ -75,7 +75,7 @@ func (a *app) printWebhooks(clusters []*api.ClusterTLS) {
 			if status.BlockedReason != "" {
 				result = "TLSBlocked"
 			}
-			t.row(cluster.Cluster, names.WebhookConfiguration, "Validating", cmp.Or(settings.GetMinVersion(), "VersionTLS12"), 0,
+			t.row(cluster.Cluster, names.WebhookConfiguration, "Validating", cmp.Or(status.LowestVersion, settings.GetMinVersion(), "VersionTLS12"), 0,
 				a.relative(status.CertificateExpires), "managed", cmp.Or(settings.GetClientAuth().GetMode(), tlspolicy.ModeNone), result)
 		}
 		for _, w := range cluster.Report.GetWebhooks() {

@@ -67,7 +67,7 @@ func newTokenCreateCommand(a *app) *cobra.Command {
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&request.Cluster, "cluster", "", "the name that the cluster will have")
-	flags.StringSliceVar(&labels, "label", nil, "a label that the cluster will have, as KEY=VALUE; repeatable")
+	flags.StringSliceVar(&labels, "label", nil, "a label that the cluster will have, as KEY=VALUE; may be repeated")
 	flags.DurationVar(&ttl, "ttl", 24*time.Hour, "how long the token can be used")
 	flags.BoolVar(&request.Replace, "replace", false, "let the token replace the key of a cluster that has already joined")
 	flags.StringVar(&install.chart, "chart", "deploy/charts/hookfleet-agent", "the agent's Helm chart")

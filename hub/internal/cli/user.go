@@ -99,8 +99,8 @@ func (a *app) createKeyUser(ctx context.Context, request *api.CreateUserRequest,
 		return err
 	}
 	return a.print(user, func() {
-		a.say("Created the %s %s. Hand over %s privately; it is used as: hubctl --config %s status",
-			hubclient.RoleName(user.GetRole()), user.GetName(), out, out)
+		a.say("%s created with the role %s; hand over %s privately, for `hubctl --config %[3]s status`",
+			user.GetName(), hubclient.RoleName(user.GetRole()), out)
 	})
 }
 
@@ -141,9 +141,10 @@ func (a *app) registerKey(ctx context.Context, request *api.CreateUserRequest, w
 
 func newUserListCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "list",
-		Short: "List users and viewer tokens",
-		Args:  cobra.NoArgs,
+		Use:     "list",
+		Short:   "List users and viewer tokens",
+		Example: "  hubctl user list",
+		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			access, err := a.access()
 			if err != nil {
@@ -189,7 +190,7 @@ func newUserRevokeCommand(a *app) *cobra.Command {
 		Short:   "Refuse a user's key or token from now on, and end their open streams",
 		Example: "  hubctl user revoke ci",
 		Args:    cobra.ExactArgs(1),
-		RunE: a.withAccess("Revoked %s.", func(ctx context.Context, access api.AccessServiceClient, name string) (any, error) {
+		RunE: a.withAccess("%s revoked", func(ctx context.Context, access api.AccessServiceClient, name string) (any, error) {
 			return access.RevokeUser(ctx, &api.RevokeUserRequest{Name: name})
 		}),
 	}

@@ -46,7 +46,7 @@ type Peer struct {
 // Recognize checks the signature on a client's certificate, once for the connection.
 func (a *Authority) Recognize(chain []*x509.Certificate) *Peer {
 	if len(chain) == 0 {
-		return &Peer{problem: refuse(ErrUnauthenticated, "a client certificate is required; 'hubctl user create' makes one")}
+		return &Peer{problem: refuse(ErrUnauthenticated, "a client certificate is required; `hubctl user create` makes one")}
 	}
 	leaf := chain[0]
 	ours := slices.ContainsFunc(a.current.Load().cas, func(ca *x509.Certificate) bool {
@@ -127,7 +127,7 @@ func (r *Registry) registered(certificate *x509.Certificate) (Caller, error) {
 	if caller.Kind == pki.KindCluster {
 		record := r.clusters.Get(caller.Name)
 		key, revoked, lapses = record.GetPublicKey(), record.GetRevoked(), record.GetIdentityExpires().AsTime().Add(Grace)
-		remedy = "give its agent a new token from 'hubctl token create'"
+		remedy = "give its agent a new token from `hubctl token create`"
 	} else {
 		record := r.users.Get(caller.Name)
 		key, revoked, lapses = record.GetPublicKey(), record.GetUser().GetRevoked() != nil, record.GetUser().GetExpires().AsTime()
@@ -164,7 +164,7 @@ func (r *Registry) AuthenticateToken(ctx context.Context, token string) (Caller,
 	}
 	switch {
 	case user == nil:
-		return Caller{}, refuse(ErrUnauthenticated, "the token is not known; 'hubctl user create NAME --role viewer --token' makes one")
+		return Caller{}, refuse(ErrUnauthenticated, "the token is not known; `hubctl user create NAME --role viewer --token` makes one")
 	case user.GetRevoked() != nil:
 		return Caller{}, refuse(ErrUnauthenticated, "the token is revoked")
 	case r.now().After(user.GetExpires().AsTime()):

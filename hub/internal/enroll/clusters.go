@@ -81,7 +81,7 @@ func (r *Registry) admitted(tx *store.Tx, name string, cluster *api.ClusterRecor
 		cluster = &api.ClusterRecord{Name: name}
 	case !cluster.GetRevoked() && !token.GetReplace():
 		return nil, refuse(ErrExists, "the cluster %s has already joined; if its agent was reinstalled, use "+
-			"'hubctl token create --cluster %s --replace', and otherwise choose another name", name, name)
+			"`hubctl token create --cluster %s --replace`, and otherwise choose another name", name, name)
 	}
 	if len(token.GetLabels()) > 0 {
 		cluster.Labels = token.GetLabels()
@@ -128,7 +128,7 @@ func (r *Registry) limitJoins(ctx context.Context, token pki.JoinToken) error {
 }
 
 func (r *Registry) redeem(tx *store.Tx, token pki.JoinToken, certificate *x509.Certificate) error {
-	const remedy = "make another with 'hubctl token create'"
+	const remedy = "make another with `hubctl token create`"
 	name, key := token.Cluster, certificate.RawSubjectPublicKeyInfo
 	// In this order, a join that another caller completes in between shows as a used token.
 	cluster, err := store.Clusters.Read(tx, name)
@@ -193,7 +193,7 @@ func (r *Registry) expel(ctx context.Context, actor, action, name string, change
 		} else if tokens, err := joinTokens.List(ctx, r.store, store.Range{Prefix: name + "/", Limit: 1}); err != nil {
 			return err
 		} else if len(tokens) == 0 {
-			return refuse(ErrNotFound, "there is no cluster %s; 'hubctl get clusters' lists them", name)
+			return refuse(ErrNotFound, "there is no cluster named %.120q; `hubctl get clusters` lists them", name)
 		}
 		joinTokens.DeleteRange(tx, name+"/", name+"0") // '0' follows '/'.
 		tx.Audit(actor, action, name, "")

@@ -162,12 +162,12 @@ func (a *Authority) step(ctx context.Context, view *authorityView, request *api.
 		}
 		return "prepared", nil, a.prepare(view, wanted)
 	case wanted != nil && !newest.Equal(wanted):
-		return "", nil, refuse(ErrNotNow, "a rotation to %q is under way; finish it with 'hubctl tls rotate-ca' first", newest.Subject.CommonName)
+		return "", nil, refuse(ErrNotNow, "a rotation to %q is under way; finish it with `hubctl tls rotate-ca` first", newest.Subject.CommonName)
 	case request.GetAbort() && phase == api.RotationPhase_ROTATION_PHASE_PREPARED:
 		record.Phase, record.Generations = api.RotationPhase_ROTATION_PHASE_AT_REST, record.Generations[:len(record.Generations)-1]
 		return "aborted", nil, nil
 	case request.GetAbort():
-		return "", nil, refuse(ErrNotNow, "the new CA has begun to sign; finish the rotation with 'hubctl tls rotate-ca'")
+		return "", nil, refuse(ErrNotNow, "the new CA has begun to sign; finish the rotation with `hubctl tls rotate-ca`")
 	case phase == api.RotationPhase_ROTATION_PHASE_PREPARED:
 		if waiting, err = a.replicasWithout(ctx, newestID, (*api.SignerRecord).GetHolding); err != nil || len(waiting) > 0 {
 			return "", waiting, err

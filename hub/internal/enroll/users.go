@@ -39,7 +39,7 @@ func (r *Registry) CreateUser(ctx context.Context, actor string, request *api.Cr
 			return err
 		}
 		if r.active(existing) {
-			return refuse(ErrExists, "the user %s exists; choose another name, or run 'hubctl user revoke %s' first", name, name)
+			return refuse(ErrExists, "the user %s exists; choose another name, or run `hubctl user revoke %s` first", name, name)
 		}
 		users.Put(tx, name, record)
 		detail := hubclient.RoleName(request.GetRole())
@@ -119,7 +119,7 @@ func (r *Registry) RevokeUser(ctx context.Context, actor, name string) error {
 		case err != nil:
 			return err
 		case record == nil:
-			return refuse(ErrNotFound, "there is no user %.120q; 'hubctl user list' lists them", name)
+			return refuse(ErrNotFound, "there is no user named %.120q; `hubctl user list` lists them", name)
 		case record.GetUser().GetRevoked() != nil:
 			return nil
 		case record.GetUser().GetRole() == api.Role_ROLE_ADMIN:

@@ -6,7 +6,6 @@ import (
 	"encoding/csv"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -112,7 +111,7 @@ func (a *app) writeHardeningCSV(clusters []*api.ClusterHardening) error {
 	rows := [][]string{{"cluster", "time", "id", "component", "setting", "status", "value", "old_value", "source", "nodes", "remedy"}}
 	for _, cluster := range clusters {
 		name, report := cluster.GetCluster(), cluster.GetReport()
-		checked := report.GetChecked().AsTime().Format(time.RFC3339)
+		checked := timestamp(report.GetChecked())
 		if len(report.GetResults()) == 0 || report.GetIncomplete() != "" {
 			rows = append(rows, []string{name, "", "", "", "", string(hardening.Unknown), "", "", cmp.Or(report.GetIncomplete(), "no results"), "", ""})
 		}
@@ -121,7 +120,7 @@ func (a *app) writeHardeningCSV(clusters []*api.ClusterHardening) error {
 				r.GetSource(), describeNodes(r), r.GetRemedy()})
 		}
 		for _, d := range report.GetDrift() {
-			rows = append(rows, []string{name, d.GetTime().AsTime().Format(time.RFC3339), d.GetId(), d.GetComponent(), d.GetSetting(), "DRIFT",
+			rows = append(rows, []string{name, timestamp(d.GetTime()), d.GetId(), d.GetComponent(), d.GetSetting(), "DRIFT",
 				d.GetNewValue(), d.GetOldValue(), "", d.GetNode(), ""})
 		}
 	}

@@ -18,7 +18,7 @@ The cluster stays listed with its labels, and keeps enforcing the policies that 
 		Example:           "  hubctl cluster revoke prod-eu-1",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeCluster(),
-		RunE: a.withAccess("Revoked %s. It keeps enforcing what it has; 'hubctl token create --cluster %[1]s' lets it join again.",
+		RunE: a.withAccess("%s revoked; it keeps enforcing what it has, and `hubctl token create --cluster %[1]s` lets it join again",
 			func(ctx context.Context, access api.AccessServiceClient, name string) (any, error) {
 				return access.RevokeCluster(ctx, &api.RevokeClusterRequest{Cluster: name})
 			}),
@@ -35,7 +35,7 @@ Its agent keeps enforcing the policies that it has until it is uninstalled.`,
 		Example:           "  hubctl cluster remove prod-eu-1",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completeCluster(),
-		RunE: a.withAccess("Removed %s. Its agent keeps enforcing what it has until it is uninstalled.",
+		RunE: a.withAccess("%s removed; its agent keeps enforcing what it has until it is uninstalled",
 			func(ctx context.Context, access api.AccessServiceClient, name string) (any, error) {
 				return access.RemoveCluster(ctx, &api.RemoveClusterRequest{Cluster: name})
 			}),
