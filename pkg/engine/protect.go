@@ -75,7 +75,7 @@ func AgentNamespacePolicy(namespace string) *Policy {
 	if err := c.add(Scope{Rules: c.rules(), Condition: celtext.All(c.condition(), celtext.Not(mayEditWebhooks))}); err != nil {
 		panic(err) // The namespace is quoted, and the rest is constant.
 	}
-	p := &Policy{name: "hookfleet", rules: []*rule{{name: "agent-namespace", action: Deny, hook: HookProtect, check: c}}}
+	p := &Policy{name: names.BuiltInPolicy, rules: []*rule{{name: "agent-namespace", action: Deny, hook: HookProtect, check: c}}}
 	c.addNeeds(&p.needs)
 	return p
 }

@@ -37,6 +37,8 @@ func TestGuardRails(t *testing.T) {
 		{"a rule judges other API versions, converted", otherVersionsAreConverted},
 		{"a look-up follows the cluster", lookupFollowsTheCluster},
 		{"the kubefleet policy guards a fleet hub", kubefleetPolicyGuardsAFleetHub},
+		{"there is no way round protect", thereIsNoWayRoundProtect},
+		{"overlapping selectors judge once, and block only what they choose", selectorsAreExact},
 		{"exceptions expire with the hub down", exceptionsExpireWithTheHubDown},
 	} {
 		t.Run(subtest.name, func(t *testing.T) { subtest.run(t, f, f.Members[0]) })

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
+	"hookfleet.dev/hookfleet/test/devfleet"
 	"hookfleet.dev/hookfleet/test/kube"
 )
 
@@ -85,10 +86,8 @@ func connectionsTo(namespace string) []apiCall {
 	return callsIn(namespace, `POST NS/pods/app/exec`, `GET NS/pods/app/exec`, `POST NS/pods/app/attach`, `POST NS/pods/app/portforward`, `GET NS/pods/app/proxy`)
 }
 
-func TestThereIsNoWayRoundProtect(t *testing.T) {
-	t.Parallel()
-	f := newFleet(t, 1)
-	member := f.Members[0]
+func thereIsNoWayRoundProtect(t *testing.T, f fleet, member *devfleet.Member) {
+	f.setPolicy(t, guardRails(baselinePods))
 	setUp := []apiCall{createCRD("Thing", "example.com", "v1", "Cluster")}
 	for namespace, labels := range map[string]map[string]string{"platform-a": nil, "labelled": {"tier": "platform"}, "keys": nil, "open": nil} {
 		addNamespace(t, member, namespace, labels)
@@ -153,4 +152,38 @@ func TestThereIsNoWayRoundProtect(t *testing.T) {
 	verify(" may not ")
 	member.Agent.Kill()
 	verify("failed calling webhook")
+	require.NoError(t, member.StartAgent(t.Context()))
+}
+
+const selectingRules = `
+  - {name: locked, protect: {namespaceSelector: {matchLabels: {locked: "true"}}, resources: [{apiGroups: [""], resources: [secrets]}]}}
+  - {name: sealed, protect: {namespaceSelector: {matchLabels: {sealed: "true"}}, resources: [{apiGroups: [""], resources: [secrets]}]}}
+  - name: by-namespace
+    validate:
+      matchConstraints:
+        namespaceSelector: {matchLabels: {locked: "true"}}
+        resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}]
+      validations: [{expression: "false", message: is locked}]
+  - name: by-object
+    validate:
+      matchConstraints:
+        objectSelector: {matchLabels: {draft: "true"}}
+        resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}]
+      validations: [{expression: "false", message: is a draft}]`
+
+func selectorsAreExact(t *testing.T, f fleet, member *devfleet.Member) {
+	addNamespace(t, member, "twice", map[string]string{"locked": "true", "sealed": "true"})
+	f.setPolicy(t, guardRails(selectingRules))
+	draft := map[string]string{"draft": "true"}
+	require.ErrorContains(t, apiCall(`POST namespaces/twice/secrets {"metadata":{"name":"counted"}}`).send(t, member.Dev, false), " may not ")
+	require.ErrorContains(t, writeConfigMap(t, member.Dev, "twice", draft), "is locked")
+	require.ErrorContains(t, writeConfigMap(t, member.Dev, "twice", nil), "is locked")
+	require.ErrorContains(t, writeConfigMap(t, member.Dev, "default", draft), "is a draft")
+
+	member.Agent.Stop()
+	assert.Equal(t, 2, strings.Count(member.Agent.Log(), `"name":"counted"`), "one record for each rule")
+	assert.NoError(t, writeConfigMap(t, member.Dev, "default", nil))
+	assert.ErrorContains(t, writeConfigMap(t, member.Dev, "twice", nil), "failed calling webhook")
+	assert.ErrorContains(t, writeConfigMap(t, member.Dev, "default", draft), "failed calling webhook")
+	require.NoError(t, member.StartAgent(t.Context()))
 }

@@ -148,8 +148,11 @@ func (m tlsMember) tightenWithAConnectionOpen(t *testing.T, policy string) {
 // To a Service the API server speaks HTTP/1.1, and looks its credentials up under another name.
 func TestClientAuthByService(t *testing.T) {
 	t.Parallel()
-	m := newTLSMember(t, func(member *devfleet.Member) []string { return serviceFlags(t, member, member.WebhookAddress) })
+	m := newTLSMember(t, func(member *devfleet.Member) []string {
+		return append(serviceFlags(t, member, member.WebhookAddress), "--tls-min-version=VersionTLS13")
+	})
 	m.setPolicy(t, tlsPolicy(""))
+	assert.Equal(t, "VersionTLS13", awaitState(t, m.Member, api.State_STATE_ENFORCED).GetReport().GetTls().GetLowestVersion(), "the flag counts")
 	files := t.TempDir()
 	assert.Contains(t, m.hubctl(t, "tls", "apiserver-config", m.Name, "--out", files), webhookServiceHost)
 	assert.Equal(t, 2, m.Hubctl(t.Context(), "", "tls", "apiserver-config", m.Name, "--out", files).Code, "a key must not be overwritten")

@@ -66,10 +66,7 @@ func (t *tally) add(violation *engine.Violation, request *engine.Request, isNew 
 		group.NewCount++
 	}
 	example := func() *api.ViolationExample {
-		message := violation.Text()
-		if request.Resource.Group == "" && request.Resource.Resource == "secrets" {
-			message = "the message is withheld, since it may quote the Secret"
-		}
+		message := violation.RecordText(request)
 		return &api.ViolationExample{Kind: strings.Clone(request.Kind.Kind), Name: strings.Clone(request.Name), Message: strings.Clone(clip.Text(message, maxTextBytes))}
 	}
 	// A preview is read for what is new, so such examples go first.

@@ -23,9 +23,6 @@ const (
 
 	// keepTallies is how long a revision that is no longer served stays in the report, for sync to collect.
 	keepTallies = 10 * time.Minute
-
-	// A rule's message can quote the object.
-	secretMessage = "the message is not recorded, because the object is a Secret"
 )
 
 type revisionKey struct {
@@ -40,6 +37,18 @@ type tally struct {
 	reviewed, denied, warned, audited, errors atomic.Uint64
 	// withdrawn is zero while the revision is served.
 	withdrawn time.Time
+}
+
+// counts returns nil while there is nothing to tell.
+func (t *tally) counts() *api.RevisionCounts {
+	counts := &api.RevisionCounts{
+		Policy: t.policy, RevisionId: t.id, Shadow: t.shadow,
+		Denied: t.denied.Load(), Warned: t.warned.Load(), Audited: t.audited.Load(), Errors: t.errors.Load(), Reviewed: t.reviewed.Load(),
+	}
+	if counts.Reviewed+counts.Denied+counts.Warned+counts.Audited+counts.Errors == 0 {
+		return nil
+	}
+	return counts
 }
 
 // subject is what is kept of a request.
@@ -95,9 +104,9 @@ func (a *activity) talliesFor(assignments []*api.Assignment, now time.Time) []*t
 	return served
 }
 
-// add counts a review and records its violations.
-func (a *activity) add(request *engine.Request, result *engine.Result, tallies []*tally, now time.Time) {
-	for _, member := range result.Matched {
+// add counts a review for some members, and records its violations.
+func (a *activity) add(request *engine.Request, result *engine.Result, reviewed []int, tallies []*tally, now time.Time) {
+	for _, member := range reviewed {
 		tallies[member].reviewed.Add(1)
 	}
 	if len(result.Violations)+len(result.Ignored) == 0 {
@@ -109,13 +118,9 @@ func (a *activity) add(request *engine.Request, result *engine.Result, tallies [
 		time: now, dryRun: request.DryRun, user: shorten(request.Username, maxNameBytes), operation: strings.Clone(string(request.Operation)),
 		kind: shorten(request.Kind.Kind, maxNameBytes), namespace: shorten(request.Namespace, maxNameBytes), name: shorten(request.ObjectName(), maxNameBytes),
 	}
-	secret := request.Resource.Group == "" && request.Resource.Resource == "secrets"
 	records := make([]record, 0, len(result.Violations)+len(result.Ignored))
 	keep := func(v *engine.Violation, action engine.Action) {
-		message := secretMessage
-		if !secret {
-			message = shorten(v.Text(), maxMessageBytes)
-		}
+		message := shorten(v.RecordText(request), maxMessageBytes)
 		records = append(records, record{about, tallies[v.Member], v.Rule, message, action, v.Error})
 	}
 	for i := range result.Violations {
@@ -176,12 +181,7 @@ func (a *activity) totals() (*api.Activity, uint64) {
 
 	totals := &api.Activity{}
 	for _, t := range tallies {
-		// Reviewed is counted first and read last, so it is never less than the others.
-		counts := &api.RevisionCounts{
-			Policy: t.policy, RevisionId: t.id, Shadow: t.shadow,
-			Denied: t.denied.Load(), Warned: t.warned.Load(), Audited: t.audited.Load(), Errors: t.errors.Load(), Reviewed: t.reviewed.Load(),
-		}
-		if counts.Reviewed+counts.Errors > 0 {
+		if counts := t.counts(); counts != nil {
 			totals.Counts = append(totals.Counts, counts)
 		}
 	}

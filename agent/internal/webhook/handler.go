@@ -3,7 +3,6 @@ package webhook
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"net/http"
 	"strings"
 	"sync"
@@ -15,13 +14,6 @@ import (
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/engine"
 	"hookfleet.dev/hookfleet/pkg/names"
-)
-
-const (
-	// Indexing a review can take many times its size, so only a few large ones are evaluated at once, and their
-	// buffers are not kept.
-	largeReviewBytes = 256 << 10
-	maxLargeReviews  = 4
 )
 
 var (
@@ -48,7 +40,7 @@ func newRoutes(m *metrics) []route {
 	}
 }
 
-// routeOf goes by the end of the path, since the webhook's URL may have a path of its own.
+// routeOf goes by the end of the path, since a proxy in front of the webhook may add to its start.
 func (s *Server) routeOf(path string) *route {
 	for i := range s.routes {
 		if strings.HasSuffix(path, s.routes[i].path) {
@@ -86,17 +78,11 @@ func (s *Server) answer(w http.ResponseWriter, r *http.Request, buffer *bytes.Bu
 	case current == nil:
 		return http.StatusServiceUnavailable, errors.New("this Hookfleet agent has not loaded its policies")
 	}
-	if code, err := readBody(w, r, buffer, start.Add(callTimeout)); err != nil {
+	done, code, err := s.receiver.receive(w, r, buffer, start.Add(callTimeout))
+	if err != nil {
 		return code, err
 	}
-	if buffer.Len() > largeReviewBytes {
-		select {
-		case s.large <- struct{}{}:
-			defer func() { <-s.large }()
-		case <-r.Context().Done():
-			return http.StatusServiceUnavailable, errors.New("too many large reviews at once")
-		}
-	}
+	defer done()
 	request, err := engine.ParseReview(buffer.Bytes())
 	if err != nil {
 		return http.StatusBadRequest, err
@@ -118,27 +104,6 @@ func (s *Server) answer(w http.ResponseWriter, r *http.Request, buffer *bytes.Bu
 	return http.StatusOK, nil
 }
 
-var errTooLarge = fmt.Errorf("the AdmissionReview is larger than the limit of %d MiB", engine.MaxReviewBytes>>20)
-
-// readBody takes memory as bytes arrive, not on the word of Content-Length.
-func readBody(w http.ResponseWriter, r *http.Request, buffer *bytes.Buffer, deadline time.Time) (int, error) {
-	if r.ContentLength > engine.MaxReviewBytes {
-		return http.StatusRequestEntityTooLarge, errTooLarge
-	}
-	_ = http.NewResponseController(w).SetReadDeadline(deadline) // Fails only on a closed connection, as reading will.
-	body := r.Body
-	if r.ContentLength < 0 {
-		body = http.MaxBytesReader(w, body, engine.MaxReviewBytes)
-	}
-	if _, err := buffer.ReadFrom(body); err != nil {
-		if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-			return http.StatusRequestEntityTooLarge, errTooLarge
-		}
-		return http.StatusBadRequest, fmt.Errorf("read the request: %w", err)
-	}
-	return http.StatusOK, nil
-}
-
 func (s *Server) review(r *http.Request, request *engine.Request, route *route, current *snapshot, start time.Time) reply {
 	// Break-glass ends by this clock, so it needs neither the hub nor sync to end.
 	if start.Before(current.breakGlassUntil) {
@@ -146,7 +111,7 @@ func (s *Server) review(r *http.Request, request *engine.Request, route *route, 
 		return reply{allowed: true}
 	}
 	result := current.set.Review(r.Context(), request, route.hooks)
-	s.activity.add(request, &result, current.tallies, start)
+	s.activity.add(request, &result, current.set.CountedHere(request), current.tallies, start)
 
 	answer := reply{allowed: true, auditAnnotations: result.AuditAnnotations}
 	switch result.Verdict() {

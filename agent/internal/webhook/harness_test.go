@@ -158,13 +158,21 @@ type answer struct {
 	proto, body string
 }
 
-func (p *pod) post(path string, body io.Reader) answer {
-	p.Helper()
-	response, err := p.client.Post("https://"+p.address+path, "application/json", body)
-	require.NoError(p, err)
+func (p *pod) post(path string, body io.Reader) answer { return p.postWith(p.Context(), path, body) }
+
+// postWith returns a failure as an answer without a code, so that any goroutine may call it.
+func (p *pod) postWith(ctx context.Context, path string, body io.Reader) answer {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://"+p.address+path, body)
+	if err != nil {
+		return answer{body: err.Error()}
+	}
+	response, err := p.client.Do(request)
+	if err != nil {
+		return answer{body: err.Error()}
+	}
 	defer response.Body.Close()
 	text, err := io.ReadAll(response.Body)
-	require.NoError(p, err)
+	assert.NoError(p, err)
 	return answer{response.StatusCode, response.Proto, string(text)}
 }
 

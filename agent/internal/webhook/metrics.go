@@ -97,11 +97,12 @@ func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	out <- prometheus.MustNewConstMetric(policiesMetric, prometheus.GaugeValue, float64(len(current.revisions)))
 	for _, t := range current.tallies {
-		if t.shadow || t.reviewed.Load() == 0 {
+		counts := t.counts()
+		if t.shadow || counts == nil {
 			continue
 		}
 		for result, total := range map[string]uint64{
-			"reviewed": t.reviewed.Load(), "denied": t.denied.Load(), "warned": t.warned.Load(), "audited": t.audited.Load(), "error": t.errors.Load(),
+			"reviewed": counts.Reviewed, "denied": counts.Denied, "warned": counts.Warned, "audited": counts.Audited, "error": counts.Errors,
 		} {
 			out <- prometheus.MustNewConstMetric(policyMetric, prometheus.CounterValue, float64(total), t.policy, result)
 		}

@@ -70,8 +70,7 @@ type Server struct {
 	// builtIn protects the agent's namespace. It is no revision, so the hub gets its denials but not its counts.
 	builtIn      *engine.Policy
 	builtInTally *tally
-	// large holds a place for each large review that is being evaluated.
-	large chan struct{}
+	receiver     receiver
 
 	snapshot    atomic.Pointer[snapshot]
 	certificate atomic.Pointer[tls.Certificate]
@@ -90,7 +89,7 @@ func New(options Options) (*Server, error) {
 	s := &Server{
 		options: options, instance: rand.Text(), tls: live,
 		activity: newActivity(cmp.Or[io.Writer](options.DenialLog, os.Stdout)),
-		large:    make(chan struct{}, maxLargeReviews),
+		receiver: newReceiver(),
 	}
 	s.builtIn = engine.AgentNamespacePolicy(options.Store.Namespace)
 	s.builtInTally = &tally{revisionKey: revisionKey{policy: s.builtIn.Name()}}
@@ -152,7 +151,7 @@ func (s *Server) serve(ctx context.Context, listener net.Listener) error {
 	config := &tls.Config{NextProtos: []string{"h2", "http/1.1"}, GetCertificate: s.getCertificate}
 	s.tls.Configure(config)
 	server := &http.Server{
-		Handler: s.tls.Wrap(http.HandlerFunc(s.handle)), TLSConfig: config,
+		Handler: s.tls.Wrap(http.HandlerFunc(s.handle)), TLSConfig: config, HTTP2: new(http2Limits),
 		ReadHeaderTimeout: idleTimeout, WriteTimeout: idleTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes,
 		ErrorLog: log.New(newErrorLog(s.metrics.handshakeErrors), "", 0),
 	}

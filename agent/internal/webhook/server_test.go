@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httptrace"
 	"strings"
 	"testing"
 	"time"
@@ -30,19 +31,21 @@ import (
 func TestServer(t *testing.T) {
 	cluster := kube.StartForTest(t, kube.Options{})
 	for name, test := range map[string]func(*pod){
-		"every operation with either object null": everyShapeGetsAReply,
-		"each path has its class of rules":        pathsHaveTheirRules,
-		"what is no review gets an HTTP error":    malformedGetsAnError,
-		"the agent's namespace is protected":      ownNamespaceIsProtected,
-		"a slow rule is cut off":                  slowRuleIsCutOff,
-		"ready only with a whole saved state":     readyOnlyWithAState,
-		"only changed policies are compiled":      onlyChangesAreCompiled,
-		"break-glass ends by the clock":           breakGlassEnds,
-		"a probe is answered with its handshake":  probeIsAnswered,
-		"violations are counted and recorded":     violationsAreRecorded,
-		"records are bounded":                     recordsAreBounded,
-		"a Secret's content is never recorded":    secretsAreNotRecorded,
-		"stopping finishes what has begun":        stoppingFinishesRequests,
+		"every operation with either object null":      everyShapeGetsAReply,
+		"each path has its class of rules":             pathsHaveTheirRules,
+		"what is no review gets an HTTP error":         malformedGetsAnError,
+		"the agent's namespace is protected":           ownNamespaceIsProtected,
+		"a slow rule is cut off":                       slowRuleIsCutOff,
+		"ready only with a whole saved state":          readyOnlyWithAState,
+		"only changed policies are compiled":           onlyChangesAreCompiled,
+		"break-glass ends by the clock":                breakGlassEnds,
+		"a probe is answered with its handshake":       probeIsAnswered,
+		"violations are counted and recorded":          violationsAreRecorded,
+		"a request that reaches two hooks counts once": twoHooksCountOnce,
+		"large reviews wait their turn":                largeReviewsWait,
+		"records are bounded":                          recordsAreBounded,
+		"a Secret's content is never recorded":         secretsAreNotRecorded,
+		"stopping finishes what has begun":             stoppingFinishesRequests,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -238,6 +241,38 @@ func violationsAreRecorded(p *pod) {
 	assert.Empty(p, p.server.report().Activity.Counts)
 }
 
+func twoHooksCountOnce(p *pod) {
+	p.servePolicies(assignment(p, "both", refusing("denied", "Deny"), refusing("warned", "Warn")), assignment(p, "open", refusing("other", "Warn")))
+	for _, path := range []string{names.PathOpen, names.PathClosed} {
+		p.review(path, reviewOf("warned", nil))
+	}
+	counts := p.server.report().Activity.Counts
+	require.Len(p, counts, 2)
+	assert.Equal(p, []uint64{1, 1, 1}, []uint64{counts[0].Reviewed, counts[0].Warned, counts[1].Reviewed})
+}
+
+// Over HTTP/2 those that wait share a connection with the small ones.
+func largeReviewsWait(p *pod) {
+	p.servePolicies(assignment(p, "a", refusing("denied", "Deny")))
+	p.client.Transport = &http.Transport{TLSClientConfig: certs.Pair{}.Caller(), ForceAttemptHTTP2: true}
+	require.False(p, p.allows("denied"))
+	require.True(p, p.server.receiver.held.TryAcquire(maxHeldBytes))
+	const waiting = 20
+	large, answers := reviewOf("denied", nil)+strings.Repeat(" ", largeReviewBytes), make(chan answer, waiting)
+	begun := make(chan struct{}, waiting)
+	trace := httptrace.WithClientTrace(p.Context(), &httptrace.ClientTrace{WroteHeaders: func() { begun <- struct{}{} }})
+	for range waiting {
+		go func() { answers <- p.postWith(trace, names.PathAll, strings.NewReader(large)) }()
+		<-begun
+	}
+	assert.True(p, p.allows("small"))
+	assert.Empty(p, answers)
+	p.server.receiver.held.Release(maxHeldBytes)
+	for range waiting {
+		assert.Contains(p, (<-answers).body, `"allowed":false`)
+	}
+}
+
 func recordsAreBounded(p *pod) {
 	rails := make([]string, 50)
 	for i := range rails {
@@ -270,7 +305,7 @@ func secretsAreNotRecorded(p *pod) {
 	p.servePolicies(assignment(p, "a", rail("quote", "Deny", `expression: "false", messageExpression: "string(object.data.key)"`)))
 	response := p.review(names.PathAll, reviewOf("a", map[string]any{"resource": map[string]any{"version": "v1", "resource": "secrets"}}))
 	assert.Contains(p, response.Result.Message, "private")
-	p.eventually(func(c *assert.CollectT) { assert.Contains(c, p.log.String(), secretMessage) })
+	p.eventually(func(c *assert.CollectT) { assert.Contains(c, p.log.String(), "the object is a Secret") })
 	assert.NotContains(p, p.log.String()+p.server.report().String(), "private")
 }
 
