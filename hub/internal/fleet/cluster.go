@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"hookfleet.dev/hookfleet/pkg/api"
-	"hookfleet.dev/hookfleet/pkg/names"
 )
 
 // Cluster is how one member stood at one moment. It is shared and must not be changed.
@@ -110,7 +109,7 @@ func (c *Cluster) obstacle(m *member, suspended bool) (api.State, *api.Problem) 
 func (c *Cluster) breakGlassProblem(fromHub bool) *api.Problem {
 	b, where := c.Report.GetBreakGlass(), "--kubeconfig FILE"
 	if fromHub {
-		where = "--clusters " + names.ClusterLabel + "=" + c.Name
+		where = "--cluster " + c.Name
 	}
 	return &api.Problem{
 		Reason: "BreakGlass",
