@@ -37,6 +37,7 @@ func TestTheAgentOnItsOwn(t *testing.T) {
 	}{
 		{"denials with the hub down add no objects and are all counted", denialsAreCountedWithoutHub},
 		{"restarts with the hub down admit no violation", restartsAdmitNothing},
+		{"a rule that changes its class and name admits no violation", changesOfClassAdmitNothing},
 		{"a deleted state is written again", deletedStateComesBack},
 		{"a corrupt state keeps the pod unready until the hub replaces it", corruptStateIsNotServed},
 		{"a newer agent's state is refused and left untouched", newerStateIsLeftAlone},

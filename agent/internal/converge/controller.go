@@ -8,13 +8,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/admissionregistration/v1"
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"hookfleet.dev/hookfleet/agent/internal/registration"
@@ -22,8 +19,6 @@ import (
 	"hookfleet.dev/hookfleet/agent/internal/state"
 	"hookfleet.dev/hookfleet/agent/internal/tlsgate"
 	"hookfleet.dev/hookfleet/pkg/api"
-	"hookfleet.dev/hookfleet/pkg/breakglass"
-	"hookfleet.dev/hookfleet/pkg/names"
 )
 
 const (
@@ -77,13 +72,6 @@ type Controller struct {
 	provedAt      time.Time
 }
 
-// rendering remembers the hooks for some inputs, since most passes have the same.
-type rendering struct {
-	from, to *registration.Plan
-	bundle   string
-	hooks    registration.Hooks
-}
-
 // pass is what one pass has found.
 type pass struct {
 	now        time.Time
@@ -108,22 +96,26 @@ type pass struct {
 
 func (p *pass) served() bool { return p.serving > 0 && len(p.lagging) == 0 }
 
+func (p *pass) countPods(digest string) {
+	for _, server := range p.servers {
+		if !server.Ready {
+			continue
+		}
+		if server.Report.GetDigest() == digest {
+			p.serving++
+		} else {
+			p.lagging = append(p.lagging, server)
+		}
+		if version := server.Report.GetLowestTlsVersion(); version != 0 {
+			p.lowestTLS = min(cmp.Or(p.lowestTLS, version), version)
+		}
+	}
+}
+
 // Want hands over a desired state whose assignments all have their bodies.
 func (c *Controller) Want(desired *api.DesiredState) {
 	c.desired.Store(desired)
 	c.Wake()
-}
-
-// watchSecret notices others' changes to the saved state, so that they are undone. It returns when ctx ends.
-func (c *Controller) watchSecret(ctx context.Context) {
-	c.Store.WatchSecret(ctx, names.StateSecret, func(secret *corev1.Secret) {
-		resourceVersion := ""
-		if secret != nil {
-			resourceVersion = secret.ResourceVersion
-		}
-		c.secretSeen.Store(&resourceVersion)
-		c.Wake()
-	})
 }
 
 // Reconcile makes one pass. Failures become part of the report rather than errors, which would be retried ever more slowly.
@@ -140,6 +132,7 @@ func (c *Controller) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 	}
 	c.save(ctx, p)
 	if c.running != nil && (c.secret == nil || !errors.Is(c.secret.err, state.ErrNewerFormat)) {
+		p.countPods(c.running.saved.Digest)
 		if stale := c.register(ctx, p); stale {
 			return reconcile.Result{RequeueAfter: time.Millisecond}, nil
 		}
@@ -158,143 +151,6 @@ func (c *Controller) nextPass(p *pass) time.Duration {
 		next = min(next, max(time.Until(p.suspension.Until.AsTime()), time.Millisecond))
 	}
 	return next
-}
-
-func (c *Controller) save(ctx context.Context, p *pass) {
-	if err := c.load(ctx, p.live != nil); err != nil {
-		p.fail(saveFailed(err))
-		return
-	}
-	if errors.Is(c.secret.err, state.ErrNewerFormat) {
-		p.problem, p.certain = newerState(c.secret.err), true
-		return
-	}
-	if c.accept(); c.accepted == nil {
-		p.problem = stateLost(c.secret.err)
-		return
-	}
-	var inForce *api.EffectiveTLS
-	if c.running != nil {
-		inForce = c.running.saved.Tls
-		if c.complete == nil {
-			c.complete = c.Acceptor.Site.Adopt(p.live, c.running.policies.plan)
-		}
-		c.bridge(ctx, p)
-	}
-	p.tls = c.Gate.Decide(c.accepted.policies.TLS, inForce)
-	if err := c.persist(ctx, p.tls.InForce); err != nil {
-		if p.fail(saveFailed(err)); apierrors.IsConflict(err) {
-			c.Wake()
-		}
-	}
-}
-
-// bridge sends the rules that are about to change class down both paths, before any pod loads the change.
-func (c *Controller) bridge(ctx context.Context, p *pass) {
-	if c.accepted.policies == c.running.policies || c.bundle == nil || c.suspension(p) != nil {
-		return
-	}
-	if bridged := c.complete.Bridged(c.accepted.policies.plan); bridged.Moving() && c.published.Report.GetProblem() == nil {
-		// A refusal must not hold up the change, and the next registration reports it.
-		_ = c.Registrar.Register(ctx, p.live, c.Acceptor.Site.Render(bridged, c.bundle))
-	}
-}
-
-// suspension heeds the hub's break-glass even when it could not be saved.
-func (c *Controller) suspension(p *pass) *api.BreakGlass {
-	return breakglass.InForce(p.now, c.accepted.saved.BreakGlass, breakglass.Read(p.live))
-}
-
-// register reports whether it must look at the configuration again.
-func (c *Controller) register(ctx context.Context, p *pass) (stale bool) {
-	for _, server := range p.servers {
-		if server.Ready && server.Report.GetDigest() == c.running.saved.Digest {
-			p.serving++
-		} else if server.Ready {
-			p.lagging = append(p.lagging, server)
-		}
-		if version := server.Report.GetLowestTlsVersion(); server.Ready && version != 0 {
-			p.lowestTLS = min(cmp.Or(p.lowestTLS, version), version)
-		}
-	}
-	if c.certify(ctx, p); c.bundle == nil {
-		return false
-	}
-	wanted := c.running.policies.plan
-	if c.complete == nil {
-		c.complete = c.Acceptor.Site.Adopt(p.live, wanted)
-	}
-	from, to := c.complete, wanted
-	suspension := c.suspension(p)
-	switch {
-	case suspension != nil:
-		from, to = nil, nil
-	case p.served() && c.reachable:
-		from = wanted
-	}
-	switch err := c.Registrar.Register(ctx, p.live, c.render(from, to)); {
-	case errors.Is(err, registration.ErrStale):
-		return true
-	case err != nil:
-		p.fail(registrationRefused(err))
-		return false
-	}
-	p.registered, p.whole, p.suspension = true, from == wanted, suspension
-	if from != nil {
-		c.complete = from
-	}
-	if !p.served() && p.problem == nil {
-		p.problem = podsNotServing(p.lagging)
-	}
-	return false
-}
-
-// render returns the hooks on the way from one plan to another, or with neither, those of a suspension.
-func (c *Controller) render(from, to *registration.Plan) registration.Hooks {
-	if last := c.rendered; last.from == from && last.to == to && last.bundle == string(c.bundle) {
-		return last.hooks
-	}
-	plan := to
-	if to == nil {
-		plan = &registration.Plan{}
-	} else if from != to {
-		plan = from.Toward(to)
-	}
-	c.rendered = rendering{from: from, to: to, bundle: string(c.bundle), hooks: c.Acceptor.Site.Render(plan, c.bundle)}
-	return c.rendered.hooks
-}
-
-// certify keeps the serving certificate, and leaves in c.bundle what the hooks must trust.
-func (c *Controller) certify(ctx context.Context, p *pass) {
-	var registered []byte
-	if p.live != nil && len(p.live.Webhooks) > 0 {
-		registered = p.live.Webhooks[0].ClientConfig.CABundle
-	}
-	status, err := c.Keeper.Reconcile(ctx, c.running.saved.GetTls().GetSettings().GetCertificate(), registered, p.servers)
-	if err != nil {
-		if p.fail(certificateFailed(err.Error())); c.bundle == nil && len(registered) > 0 {
-			c.bundle = slices.Clone(registered)
-		}
-		return
-	}
-	if c.bundle, p.expires = status.Bundle, status.Expires; status.Problem != "" && p.problem == nil {
-		p.problem = certificateFailed(status.Problem)
-	}
-}
-
-func (c *Controller) prove(p *pass) {
-	var claim registration.Claim
-	if p.registered && p.served() {
-		claim = registration.Claim{Digest: c.running.saved.Digest, Stamp: c.rendered.hooks.Stamp}
-	}
-	if p.proof = c.Prover.Prove(claim); p.proof.Failure != nil && p.problem == nil {
-		p.problem, p.certain = probeFailed(p.proof.Failure), true
-	}
-	// A probe that something else refuses, such as another webhook, must not keep the policies out of force.
-	if reachable := !registration.Unreachable(p.proof.Failure); (p.proof.Holds || p.proof.Failure != nil) && reachable != c.reachable {
-		c.reachable = reachable
-		c.Wake()
-	}
 }
 
 func (p *pass) fail(problem *api.Problem) {

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 
 	"google.golang.org/protobuf/proto"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -28,6 +29,44 @@ type stored struct {
 	// Either saved, or why the Secret holds no usable state.
 	saved *api.SavedState
 	err   error
+}
+
+// watchSecret notices others' changes to the saved state, so that they are undone. It returns when ctx ends.
+func (c *Controller) watchSecret(ctx context.Context) {
+	c.Store.WatchSecret(ctx, names.StateSecret, func(secret *corev1.Secret) {
+		resourceVersion := ""
+		if secret != nil {
+			resourceVersion = secret.ResourceVersion
+		}
+		c.secretSeen.Store(&resourceVersion)
+		c.Wake()
+	})
+}
+
+func (c *Controller) save(ctx context.Context, p *pass) {
+	if err := c.load(ctx, p.live != nil); err != nil {
+		p.fail(saveFailed(err))
+		return
+	}
+	if errors.Is(c.secret.err, state.ErrNewerFormat) {
+		p.problem, p.certain = newerState(c.secret.err), true
+		return
+	}
+	if c.accept(); c.accepted == nil {
+		p.problem = stateLost(c.secret.err)
+		return
+	}
+	var inForce *api.EffectiveTLS
+	if c.running != nil {
+		inForce = c.running.saved.Tls
+		c.bridge(ctx, p)
+	}
+	p.tls = c.Gate.Decide(c.accepted.policies.TLS, inForce)
+	if err := c.persist(ctx, p.tls.InForce); err != nil {
+		if p.fail(saveFailed(err)); apierrors.IsConflict(err) {
+			c.Wake()
+		}
+	}
 }
 
 func (c *Controller) readSecret(ctx context.Context) (*stored, error) {

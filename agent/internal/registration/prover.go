@@ -2,10 +2,12 @@ package registration
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	clientv1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"hookfleet.dev/hookfleet/agent/internal/state"
@@ -15,6 +17,8 @@ const (
 	// The API server loads a new configuration within milliseconds, so the first retries are quick.
 	firstRetry = 2 * time.Millisecond
 	lastRetry  = time.Second
+	// inFlight is time for the other API servers to load a configuration, and for calls under the last one to arrive.
+	inFlight = 100 * time.Millisecond
 )
 
 // Claim is what a probe must show: that these hooks reach a pod that serves this state. The zero value claims nothing.
@@ -55,6 +59,20 @@ func (p *Prover) Prove(claim Claim) Proof {
 		p.wake.Notify()
 	}
 	return p.proof
+}
+
+// Await returns when requests go by the hooks of this stamp, or after a second, since the webhook may be down.
+func (p *Prover) Await(ctx context.Context, stamp string) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	_ = wait.PollUntilContextCancel(ctx, firstRetry, true, func(ctx context.Context) (bool, error) {
+		_, err := Probe(ctx, p.configMaps, stamp)
+		return !errors.Is(err, ErrNotCalled), nil
+	})
+	select {
+	case <-ctx.Done():
+	case <-time.After(inFlight):
+	}
 }
 
 // Run probes until ctx ends, and calls changed when the proof has.
