@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 
 	"hookfleet.dev/hookfleet/agent/internal/audit"
@@ -21,9 +20,8 @@ func (s *syncRole) examinations(scanner *audit.Scanner) ([]audit.Examination, er
 	}
 	return []audit.Examination{
 		{Name: "other webhooks' TLS", Interval: s.scanInterval, Examine: func(ctx context.Context, policies *converge.Policies) (*api.Findings, error) {
-			// While scanning is off, an empty report replaces the last one.
 			report, err := webhooks.Scan(ctx, policies.TLS.GetSettings())
-			return &api.Findings{Kind: &api.Findings_Tls{Tls: cmp.Or(report, &api.TLSReport{})}}, err
+			return &api.Findings{Kind: &api.Findings_Tls{Tls: report}}, err
 		}},
 		{Name: "violations", Interval: s.scanInterval, Examine: scanner.Examine},
 		hardening.NewExamination(hardening.Options{Store: s.store, Config: s.config, Metrics: s.hardening, KubernetesVersion: s.kubernetesVersion}),

@@ -21,6 +21,7 @@ import (
 
 	"hookfleet.dev/hookfleet/agent/internal/state"
 	"hookfleet.dev/hookfleet/agent/internal/uplink"
+	"hookfleet.dev/hookfleet/pkg/address"
 	"hookfleet.dev/hookfleet/pkg/floor"
 	"hookfleet.dev/hookfleet/pkg/hubclient"
 	"hookfleet.dev/hookfleet/pkg/names"
@@ -178,7 +179,7 @@ func (o *options) parseWebhook() error {
 		}
 		flag, o.webhookHost, port = "--webhook-url", parsed.Hostname(), cmp.Or(parsed.Port(), "443")
 		// A webhook that only this machine dials has no reason to listen anywhere else.
-		if o.webhookHost == "localhost" || net.ParseIP(o.webhookHost).IsLoopback() {
+		if address.IsLoopback(o.webhookHost) {
 			o.listen = cmp.Or(o.listen, net.JoinHostPort(o.webhookHost, port))
 		}
 		o.listen = cmp.Or(o.listen, ":"+port)

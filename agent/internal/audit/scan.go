@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/discovery"
 
 	"hookfleet.dev/hookfleet/agent/internal/converge"
+	"hookfleet.dev/hookfleet/agent/internal/listing"
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/engine"
 	"hookfleet.dev/hookfleet/pkg/names"
@@ -85,7 +86,7 @@ func (s *Scanner) scan(ctx context.Context, judged, current []converge.Assigned,
 		return nil, fmt.Errorf("discover the cluster's resources: %w", err)
 	}
 	for _, t := range findTargets(served, rules) {
-		err := list(ctx, s.Discovery.RESTClient(), t.resource, func(object []byte) error { return run.judge(ctx, t, object) })
+		err := listing.Each(ctx, s.Discovery.RESTClient(), t.resource, func(object []byte) error { return run.judge(ctx, t, object) })
 		switch subject := t.resource.GroupResource().String(); {
 		case ctx.Err() != nil:
 			return nil, ctx.Err()

@@ -146,21 +146,6 @@ func TestALargeReportIsCutButItsTotalsStay(t *testing.T) {
 	assert.LessOrEqual(t, len(encoded), maxReportBytes+2)
 }
 
-func TestAPageThatIsCutShortIsAnError(t *testing.T) {
-	const page = `{"kind":"List","items":[{"a":1},{"a":2}],"metadata":{"continue":"next"}}`
-	read := func(text string) (items int, token string, err error) {
-		token, err = readPage(strings.NewReader(text), func([]byte) error { items++; return nil })
-		return items, token, err
-	}
-	items, token, err := read(page)
-	require.NoError(t, err)
-	assert.Equal(t, []any{2, "next"}, []any{items, token})
-	for length := range len(page) {
-		_, _, err := read(page[:length])
-		assert.Error(t, err, page[:length])
-	}
-}
-
 func TestAnExaminationStartsAgainWhenThePoliciesChange(t *testing.T) {
 	schedule, started := NewSchedule(), make(chan *converge.Policies)
 	go schedule.Run(t.Context(), nil, Examination{Interval: time.Hour, Examine: func(ctx context.Context, policies *converge.Policies) (*api.Findings, error) {

@@ -24,6 +24,8 @@ import (
 const (
 	passTimeout   = 15 * time.Second
 	retryInterval = 500 * time.Millisecond
+	// A stale look is usually followed sooner by the change that made it so.
+	staleInterval = 50 * time.Millisecond
 )
 
 // Options are the parts that a Controller drives. Each of them must call Wake when it has news.
@@ -134,7 +136,7 @@ func (c *Controller) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 	if c.running != nil && (c.secret == nil || !errors.Is(c.secret.err, state.ErrNewerFormat)) {
 		p.countPods(c.running.saved.Digest)
 		if stale := c.register(ctx, p); stale {
-			return reconcile.Result{RequeueAfter: time.Millisecond}, nil
+			return reconcile.Result{RequeueAfter: staleInterval}, nil
 		}
 	}
 	c.prove(p)

@@ -21,6 +21,13 @@ func scopeOn(resource string, hook engine.Hooks) engine.Scope {
 	return engine.Scope{Policy: "p", Rule: resource, Hook: hook, Rules: []v1.RuleWithOperations{everyRequestFor(resource)}}
 }
 
+// readBack adopts a plan's hooks under another stamp, as when a leader died in the middle of a change.
+func readBack(plan *Plan) *Plan {
+	hooks := testSite.Render(plan, nil).Webhooks
+	hooks[len(hooks)-1] = testSite.probeHook("other", nil)
+	return testSite.Adopt(&v1.ValidatingWebhookConfiguration{Webhooks: hooks}, plan)
+}
+
 func create(resource, namespace string) request {
 	return newRequest(admission.Create, corev1.SchemeGroupVersion.WithResource(resource), "", namespace, "app", users[0])
 }
@@ -56,7 +63,7 @@ func TestAChangeRelaxesAtOnceNeverWidensAndOpensNoGap(t *testing.T) {
 		next[0].Hook, next[0].Rule = pick(r, engine.HookClosed, engine.HookOpen), pick(r, old[0].Rule, "renamed")
 		oldPlan, nextPlan := planOf(old...), planOf(next...)
 		if r.IntN(2) == 0 {
-			oldPlan = testSite.Adopt(&v1.ValidatingWebhookConfiguration{Webhooks: testSite.Render(oldPlan, nil).Webhooks}, oldPlan)
+			oldPlan = readBack(oldPlan)
 		}
 		before, between, after := newRouter(oldPlan), newRouter(oldPlan.Toward(nextPlan)), newRouter(nextPlan)
 		for range 150 {
@@ -90,7 +97,7 @@ func TestANewLeaderKeepsWhatTheLastOneRegistered(t *testing.T) {
 	for range 200 {
 		plan := planOf(randomScopes(r)...)
 		hooks := testSite.Render(plan, nil)
-		adopted := testSite.Adopt(&v1.ValidatingWebhookConfiguration{Webhooks: hooks.Webhooks}, plan).Toward(plan)
+		adopted := readBack(plan).Toward(plan)
 		before, after := newRouter(plan), newRouter(adopted)
 		if testSite.Render(adopted, nil).Stamp == hooks.Stamp {
 			continue
@@ -99,6 +106,15 @@ func TestANewLeaderKeepsWhatTheLastOneRegistered(t *testing.T) {
 			q := randomRequest(r)
 			require.Equal(t, before.route(t, q).failClosed, after.route(t, q).failClosed, "%s", q)
 		}
+	}
+}
+
+func TestANewLeaderWritesNothingWhenAllIsRegistered(t *testing.T) {
+	r := rand.New(rand.NewPCG(6, 6))
+	for range 50 {
+		plan := planOf(randomScopes(r)...)
+		live := &v1.ValidatingWebhookConfiguration{Webhooks: testSite.Render(plan, []byte("bundle")).Webhooks}
+		require.Same(t, plan, testSite.Adopt(live, plan))
 	}
 }
 
@@ -182,6 +198,5 @@ func TestEachConversionHasAHookOfItsOwn(t *testing.T) {
 		}
 	}
 	assert.Equal(t, []v1.FailurePolicyType{v1.Fail, v1.Ignore}, equivalent, "one above the floor and one on it")
-	adopted := testSite.Adopt(&v1.ValidatingWebhookConfiguration{Webhooks: hooks.Webhooks}, plan)
-	assert.Equal(t, hooks, testSite.Render(adopted.Toward(plan), nil))
+	assert.Equal(t, hooks, testSite.Render(readBack(plan).Toward(plan), nil))
 }

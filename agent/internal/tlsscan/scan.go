@@ -87,7 +87,7 @@ func (s *Scanner) Scan(ctx context.Context, settings *api.TLS) (*api.TLSReport, 
 	var hooks []hook
 	var gaps []string
 	for _, collection := range collections {
-		found, err := s.list(ctx, collection.kind, collection.path)
+		found, err := s.list(ctx, collection.kind, collection.resource)
 		if hooks = append(hooks, found...); err != nil {
 			gaps = append(gaps, err.Error())
 		}

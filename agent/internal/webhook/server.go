@@ -47,8 +47,6 @@ type Options struct {
 	Config *rest.Config
 	Listen string
 	TLS    tlspolicy.Flags
-	// Grace is how long a connection may outlive the TLS settings that let it in. Zero means tlspolicy.DefaultGrace.
-	Grace time.Duration
 	// DrainDelay is how long the server goes on answering after it is told to stop, while endpoints catch up.
 	DrainDelay time.Duration
 	// Metrics may be nil.
@@ -82,7 +80,7 @@ type Server struct {
 
 // New returns a server that has not started.
 func New(options Options) (*Server, error) {
-	live, err := tlspolicy.NewLive(options.TLS, cmp.Or(options.Grace, tlspolicy.DefaultGrace))
+	live, err := tlspolicy.NewLive(options.TLS, tlspolicy.DefaultGrace)
 	if err != nil {
 		return nil, err
 	}

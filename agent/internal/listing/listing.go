@@ -1,4 +1,5 @@
-package audit
+// Package listing reads every object of a resource in bounded memory.
+package listing
 
 import (
 	"context"
@@ -16,9 +17,9 @@ import (
 
 const pageSize = 500
 
-// list calls each with every object of a resource, as JSON that is valid during the call. It holds one object at a
+// Each calls each with every object of a resource, as JSON that is valid during the call. It holds one object at a
 // time, since a page of large ones would not fit in memory.
-func list(ctx context.Context, client rest.Interface, resource schema.GroupVersionResource, each func([]byte) error) error {
+func Each(ctx context.Context, client rest.Interface, resource schema.GroupVersionResource, each func([]byte) error) error {
 	prefix := "/apis"
 	if resource.Group == "" {
 		prefix = "/api"
