@@ -60,6 +60,9 @@ func parseConfig(text []byte) (*Config, error) {
 	decoder := yaml.NewDecoder(bytes.NewReader(text))
 	decoder.KnownFields(true)
 	if err := decoder.Decode(&file); err != nil {
+		if bytes.Contains(text, []byte("kind: Config")) {
+			return nil, errors.New("it is a kubeconfig; give the hub's hubctl.yaml, or a file from `hubctl user create`")
+		}
 		return nil, err
 	}
 	if _, err := (Dialer{Hubs: file.Hubs}).resolver(); err != nil {

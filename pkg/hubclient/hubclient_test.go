@@ -154,7 +154,8 @@ func TestConfigAsPeopleSaveIt(t *testing.T) {
 	require.NoError(t, err)
 	for text, want := range map[string]string{
 		"":                               "it is empty",
-		"apiVersion: v1\nkind: Config\n": "line 1: field apiVersion not found",
+		"apiVersion: v1\nkind: Config\n": "it is a kubeconfig",
+		"hub: a":                         "line 1: field hub not found",
 		string(clean[:len(clean)-60]):    "key: ",
 		string(mixed):                    "certificate: it is for another key",
 		strings.Replace(string(clean), "hub:7443", "https://hub", 1): "hubs: the hub address",

@@ -7,6 +7,7 @@ import (
 
 	"github.com/rogpeppe/go-internal/diff"
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"hookfleet.dev/hookfleet/pkg/api"
@@ -47,6 +48,9 @@ func YAMLAt(p *api.Policy, revisionID string) ([]byte, error) {
 
 // Diff returns a unified diff of two policies' YAML, empty when they are equal. A nil policy is an empty file.
 func Diff(before, after *api.Policy) string {
+	if proto.Equal(before, after) {
+		return ""
+	}
 	text := func(p *api.Policy) []byte {
 		if p == nil {
 			return nil

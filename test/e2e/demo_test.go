@@ -112,9 +112,11 @@ func TestTheDemoAndTheManualWorkAsTyped(t *testing.T) {
 		s.enter(t, "hubctl cluster label member-1 env=prod && hubctl cluster label member-2 env=prod")
 		s.follow(t, "docs/getting-started.md", "## Write and test a policy", "## Uninstall", "owners.yaml")
 		assert.Regexp(t, `(?m)^1 +Stable`, s.enter(t, "hubctl history owners"))
+		assert.Regexp(t, `(?s)left out 1 unchanged policy.*owners selects 2 clusters`, s.enter(t, "hubctl plan -f owners.yaml -f .demo/baseline.yaml"))
 	})
 
 	t.Run("break-glass", func(t *testing.T) {
+		assert.Contains(t, s.enter(t, "! hubctl break-glass --cluster member-1,membre-2 --for 1h --reason outage"), `no cluster named "membre-2"`)
 		s.enter(t, "hubctl break-glass --cluster member-1 --for 1h --reason outage --wait")
 		s.enter(t, "kubectl run during --image=example.com/app:1 --privileged")
 		s.enter(t, "hubctl break-glass --cluster member-1 --end --wait")

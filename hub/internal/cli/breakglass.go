@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -77,6 +79,12 @@ func (a *app) breakGlassThroughHub(ctx context.Context, h hub, flags breakGlassF
 	clusters, err := flags.clusters.parse()
 	if err != nil {
 		return err
+	}
+	// A selector passes over a mistyped name, which would leave that cluster as it is.
+	for _, name := range flags.clusters.names {
+		if _, err := h.GetCluster(ctx, &api.GetClusterRequest{Name: name}); status.Code(err) == codes.NotFound {
+			return err
+		}
 	}
 	response, err := h.SetBreakGlass(ctx, &api.SetBreakGlassRequest{Clusters: clusters, Duration: durationpb.New(flags.duration), Reason: flags.reason})
 	if err != nil {

@@ -33,7 +33,7 @@ func newGetClustersCommand(a *app) *cobra.Command {
 			if filter.States, err = parseStates(states); err != nil {
 				return err
 			}
-			filter.Brief = a.output == outputTable
+			filter.Brief = filter.GetBrief() || a.output == outputTable
 			clusters, err := allPages(func(token string) (*api.ListClustersResponse, error) {
 				filter.PageToken = token
 				return h.ListClusters(ctx, filter)
@@ -55,6 +55,7 @@ func newGetClustersCommand(a *app) *cobra.Command {
 	cmd.Flags().StringVarP(&filter.Selector, "clusters", "l", "", "only clusters that a label `selector` chooses")
 	cmd.Flags().StringVar(&filter.Policy, "policy", "", "only clusters that should run this policy, each with its state for it")
 	cmd.Flags().StringSliceVar(&states, "state", nil, "only clusters in these states: "+strings.Join(stateNames(), ", "))
+	cmd.Flags().BoolVar(&filter.Brief, "brief", false, "leave each cluster's policies and revisions out of JSON and YAML, which is quicker in a large fleet")
 	_ = cmd.RegisterFlagCompletionFunc("state", cobra.FixedCompletions(stateNames(), cobra.ShellCompDirectiveNoFileComp))
 	return cmd
 }

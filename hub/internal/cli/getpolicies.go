@@ -43,7 +43,10 @@ so that setting it cannot overwrite someone else's later change. -o json prints 
 			if err != nil {
 				return err
 			}
-			return a.print(got.GetPolicy(), func() { a.listPolicies([]*api.PolicyStatus{got.GetPolicy()}) })
+			return a.print(got.GetPolicy(), func() {
+				a.listPolicies([]*api.PolicyStatus{got.GetPolicy()})
+				a.note("`hubctl get policies %s -o yaml` prints its rules.", args[0])
+			})
 		}),
 	}
 	a.addOutputFlag(cmd)

@@ -55,8 +55,9 @@ func (f *hardeningFlags) load(a *app) (checks []hardening.Check, version hardeni
 
 func newHardeningCheckCommand(a *app) *cobra.Command {
 	var (
-		flags hardeningFlags
-		root  string
+		flags  hardeningFlags
+		root   string
+		strict bool
 	)
 	cmd := &cobra.Command{
 		Use:   "check -p POLICY --root DIR",
@@ -78,7 +79,9 @@ What cannot be read is UNKNOWN. The exit code is 1 if any check is FAIL.`,
 			}
 			results := node.Judge(checks, version)
 			err = a.print(results, func() { a.listNodeResults(results) })
-			if err == nil && slices.ContainsFunc(results, func(r hardening.Result) bool { return r.Status == hardening.Fail }) {
+			if err == nil && slices.ContainsFunc(results, func(r hardening.Result) bool {
+				return r.Status == hardening.Fail || strict && r.Status == hardening.Unknown
+			}) {
 				return errNegative
 			}
 			return err
@@ -87,6 +90,7 @@ What cannot be read is UNKNOWN. The exit code is 1 if any check is FAIL.`,
 	flags.addTo(cmd, "that of the API server's image")
 	a.addOutputFlag(cmd)
 	cmd.Flags().StringVar(&root, "root", "", "the `folder` that stands for the node's /")
+	cmd.Flags().BoolVar(&strict, "strict", false, "also exit with 1 for checks that are UNKNOWN")
 	_ = cmd.MarkFlagRequired("root")
 	return cmd
 }

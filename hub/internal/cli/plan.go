@@ -24,7 +24,7 @@ func newPlanCommand(a *app) *cobra.Command {
 		Use:   "plan [NAME] -f FILE|DIR|-",
 		Short: "Preview what set-policy would do to the fleet",
 		Long: `Preview what set-policy would do: the diff, the clusters gained and lost, TLS conflicts, and which live
-objects would violate the policy. It changes nothing.
+objects would violate the policy. It changes nothing. Of several policies, the unchanged ones are left out.
 
 It exits with 1 when the hub or a cluster would refuse the policy, a cluster would be TLSBlocked, or a cluster
 did not answer. Violations alone do not change the exit code.`,
@@ -41,11 +41,21 @@ did not answer. Violations alone do not change the exit code.`,
 			}
 			all := &api.Plans{}
 			for _, change := range changes {
-				plan, err := a.makePlan(cmd.Context(), h, change.GetPolicy(), timeout)
-				if err != nil {
+				plan := &api.Plan{Policy: change.GetPolicy().GetName()}
+				if plan.Diff, err = diffWithHub(cmd.Context(), h, change.GetPolicy()); err != nil {
+					return err
+				}
+				// Each plan has every cluster scan its objects, which a folder's hundreds of unchanged policies are not worth.
+				if plan.GetDiff() == "" && len(changes) > 1 {
+					continue
+				}
+				if err := a.askClusters(cmd.Context(), h, plan, change.GetPolicy(), timeout); err != nil {
 					return err
 				}
 				all.Plans = append(all.Plans, plan)
+			}
+			if unchanged := len(changes) - len(all.GetPlans()); unchanged > 0 {
+				a.remark("left out " + count(unchanged, "unchanged policy"))
 			}
 			return a.printPlans(all)
 		},
@@ -56,16 +66,12 @@ did not answer. Violations alone do not change the exit code.`,
 	return cmd
 }
 
-func (a *app) makePlan(ctx context.Context, h hub, content *api.Policy, timeout time.Duration) (*api.Plan, error) {
-	diff, err := diffWithHub(ctx, h, content)
-	if err != nil {
-		return nil, err
-	}
+// askClusters fills in a plan's summary and answers.
+func (a *app) askClusters(ctx context.Context, h hub, plan *api.Plan, content *api.Policy, timeout time.Duration) error {
 	answers, err := h.Plan(ctx, &api.PlanRequest{Policy: content, Timeout: durationpb.New(timeout)})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	plan := &api.Plan{Policy: content.GetName(), Diff: diff}
 	display := a.progress()
 	defer display.clear()
 	for {
@@ -73,9 +79,9 @@ func (a *app) makePlan(ctx context.Context, h hub, content *api.Policy, timeout 
 		switch {
 		case errors.Is(err, io.EOF):
 			slices.SortFunc(plan.GetClusters(), func(x, y *api.ClusterPlan) int { return strings.Compare(x.GetCluster(), y.GetCluster()) })
-			return plan, nil
+			return nil
 		case err != nil:
-			return nil, err
+			return err
 		case answer.GetSummary() != nil:
 			plan.Summary = answer.GetSummary()
 		default:

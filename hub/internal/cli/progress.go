@@ -23,7 +23,7 @@ func (p *progress) show(lines ...string) {
 	// The cursor cannot go back to a line that has scrolled away.
 	lines = lines[:min(len(lines), max(height-1, 1))]
 	var frame strings.Builder
-	frame.WriteString(strings.Repeat("\x1b[A\x1b[2K", p.drawn))
+	frame.WriteString(strings.Repeat("\r\x1b[2K\x1b[A\x1b[2K", p.drawn))
 	for _, line := range lines {
 		// A wrapped line would leave a row that the next frame does not erase.
 		fmt.Fprintf(&frame, "%.*s\n", width-1, printable(line))

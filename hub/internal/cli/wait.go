@@ -83,7 +83,10 @@ func (a *app) wait(ctx context.Context, h hub, flags waitFlags, observers ...obs
 		return true, nil
 	})
 	display.clear()
-	if err != nil && (waiting.Err() == nil && status.Code(err) != codes.DeadlineExceeded || ctx.Err() != nil) {
+	if err != nil && ctx.Err() != nil {
+		return errors.New("interrupted, but the change goes on; `hubctl status` shows how far it is")
+	}
+	if err != nil && waiting.Err() == nil && status.Code(err) != codes.DeadlineExceeded {
 		return err
 	}
 
