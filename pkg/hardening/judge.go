@@ -46,7 +46,7 @@ func (n *Node) Judge(checks []Check, version Version) []Result {
 		case p != nil:
 			results[i] = check.Judge(p, version)
 		case check.Component == Proxy:
-			results[i] = check.Judge(&Process{Unreadable: "no static pod runs it; 'hubctl hardening report' reads its DaemonSet"}, version)
+			results[i] = check.Judge(&Process{Unreadable: "no static pod runs it; `hubctl hardening report` reads its DaemonSet"}, version)
 		case check.Component == Kubelet || isControlPlane:
 			results[i] = check.Judge(&Process{Unreadable: "not found in this node's files"}, version)
 		default:

@@ -184,6 +184,7 @@ func TestEffectiveValues(t *testing.T) {
 			n.write("/usr/lib/systemd/system/kubelet.service.d/10-site.conf", "[Service]\nExecStart=\nExecStart=/usr/bin/kubelet\n")
 		}, Fail, "AlwaysAllow", "default"},
 		{"with a config file the default is safe", "4.2.2", func(n testNode) { n.write(kubeletConfig, "kind: KubeletConfiguration") }, Pass, "Webhook", "default"},
+		{"an empty config file", "4.2.2", func(n testNode) { n.write(kubeletConfig, "") }, Unknown, "", "it is empty"},
 		{"a config file that does not parse", "4.2.2", func(n testNode) { n.write(kubeletConfig, "a: [") }, Unknown, "", "cannot read " + kubeletConfig},
 		{"the running kubelet, and no pod's namesake", "4.2.1", func(n testNode) {
 			for pid, process := range map[string][2]string{"1": {"1\t1", "--anonymous-auth=false"}, "2": {"2", "--anonymous-auth=true"}} {

@@ -138,7 +138,7 @@ func (k *kops) set(s *setting, value string) error {
 	paths, valueKind := slices.Clone(kopsPaths()[s]), s.kind
 	switch {
 	case len(paths) == 0:
-		return errors.New("kops has no field for it that Hookfleet knows: see 'kops edit cluster', or have a hook in spec.hooks add the flag")
+		return errors.New("kops has no field for it that Hookfleet knows: see `kops edit cluster`, or have a hook in spec.hooks add the flag")
 	case s.flag == "kubelet-certificate-authority" && value == pkiDir+"ca.crt":
 		return errors.New("state its value under hardening.settings, as kops keeps its CA elsewhere; " + kubeletCertificateAdvice)
 	case s.flag == "enable-admission-plugins" && child(k.cluster, paths[0]) == nil:
@@ -176,7 +176,7 @@ func (k *kops) remove(s *setting) error {
 
 func (k *kops) finish() ([]byte, []string, error) {
 	advice := []string{"kops sets further flags by itself, and InstanceGroups may override the kubelet's: " +
-		"'hubctl hardening report' shows what the nodes really get"}
+		"`hubctl hardening report` shows what the nodes really get"}
 	if textAt(k.cluster, "spec.kubeAPIServer.auditLogPath") != "" && textAt(k.cluster, "spec.kubeAPIServer.auditPolicyFile") == "" {
 		advice = append(advice, auditPolicyAdvice)
 	}

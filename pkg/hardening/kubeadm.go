@@ -227,7 +227,7 @@ func (k *kubeadm) finish() (text []byte, advice []string, err error) {
 
 const (
 	kubeletCertificateAdvice = "with --kubelet-certificate-authority, logs and exec work only for kubelets whose serving certificate " +
-		"that CA signed: approve each node's request with 'kubectl certificate approve', or skip check 1.2.5"
+		"that CA signed: approve each node's request with `kubectl certificate approve`, or skip check 1.2.5"
 	auditPolicyAdvice = "the audit log stays empty without a policy: state audit-policy-file under hardening.settings"
 )
 

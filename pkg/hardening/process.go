@@ -127,7 +127,7 @@ func (p *Process) setFlag(s *setting, text, source string) {
 type readFile func(path string) (text []byte, place string, err error)
 
 // errNoFiles is what readFile answers where there is no access to the node.
-var errNoFiles = errors.New("only the scan role or 'hubctl hardening check' can read a node's files")
+var errNoFiles = errors.New("only the scan role or `hubctl hardening check` can read a node's files")
 
 func noFiles(path string) ([]byte, string, error) { return nil, path, errNoFiles }
 
@@ -190,6 +190,10 @@ func readYAML(named Value, read readFile) (file map[string]any, place string, er
 	text, place, err := read(named.Text)
 	if err == nil {
 		err = yaml.Unmarshal(text, &file)
+	}
+	// A component does not start on such a file, so whatever runs has other settings than the defaults.
+	if err == nil && len(file) == 0 {
+		err = errors.New("it is empty")
 	}
 	if err != nil {
 		return nil, place, fmt.Errorf("cannot read %s: %w", place, err)

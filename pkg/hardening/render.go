@@ -74,7 +74,7 @@ func Render(checks []Check, target string, existing []byte, version Version) (*R
 	}
 	if len(fileChecks) > 0 {
 		r.Advice = append(r.Advice, "no configuration sets the modes and owners of files ("+strings.Join(fileChecks, ", ")+
-			"); 'hubctl hardening check --root /' on a node says which to change")
+			"); `hubctl hardening check --root /` on a node says which to change")
 	}
 	return r, err
 }
