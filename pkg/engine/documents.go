@@ -25,6 +25,8 @@ type standardDocument struct {
 	text string
 	json *document.Value
 	used bool
+	// placed holds copies of json, by the namespace that each was given.
+	placed map[string]*document.Value
 }
 
 type documentID struct{ apiVersion, kind, namespace, name string }
@@ -85,7 +87,7 @@ func readBundle(texts []string) (*bundle, field.ErrorList) {
 			errs = append(errs, field.Invalid(path, field.OmitValueType{}, err.Error()))
 			continue
 		}
-		d := &standardDocument{path: path, text: text, json: json, documentID: documentID{
+		d := &standardDocument{path: path, text: text, json: json, placed: map[string]*document.Value{}, documentID: documentID{
 			apiVersion: json.Get("apiVersion").Text(), kind: json.Get("kind").Text(),
 			namespace: json.At("metadata", "namespace").Text(), name: json.At("metadata", "name").Text(),
 		}}

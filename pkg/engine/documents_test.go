@@ -75,6 +75,15 @@ func TestABindingWithoutParametersIsNoted(t *testing.T) {
 	assert.Equal(t, "not allowed", podChange("", "{}").messages(t, setOf(compiled)))
 }
 
+func TestAParameterIsInItsBindingsNamespace(t *testing.T) {
+	bound := func(namespace string) string {
+		return bindingDocument(namespace, denying+", paramRef: {name: settings, namespace: "+namespace+", parameterNotFoundAction: Deny}")
+	}
+	compiled := compiledFrom(t, bound("red"), bound("blue"), "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}",
+		policyDocument(onPods+`, paramKind: {apiVersion: v1, kind: ConfigMap}, validations: [{expression: "false", messageExpression: string(params.metadata.namespace)}]`))
+	assert.Regexp(t, `^red\W+blue$`, podChange("", "{}").messages(t, setOf(compiled)))
+}
+
 func TestAuditAnnotations(t *testing.T) {
 	long := strings.Repeat("long-", 20) + "name"
 	spec := onPods + `, paramKind: {apiVersion: example.com/v1, kind: Limit}, ` + validationOf("params.most > 1") +

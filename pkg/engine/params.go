@@ -2,12 +2,14 @@ package engine
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"slices"
 	"strings"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -66,12 +68,27 @@ func compileParams(kind *registrationv1.ParamKind, ref *registrationv1.ParamRef,
 		switch namespace := cmp.Or(d.namespace, ref.Namespace, metav1.NamespaceDefault); {
 		case ref.Name != "" && d.name != ref.Name, selector != nil && !selector.Matches(labelsOf(d.json)):
 		case p.perNamespace:
-			p.byNamespace[namespace] = append(p.byNamespace[namespace], d.json)
+			p.byNamespace[namespace] = append(p.byNamespace[namespace], d.in(namespace))
 		case ref.Namespace == "" || ref.Namespace == namespace:
-			p.byNamespace[""] = append(p.byNamespace[""], d.json)
+			p.byNamespace[""] = append(p.byNamespace[""], d.in(ref.Namespace))
 		}
 	}
 	return p, errs
+}
+
+// in returns a parameter document as it reads in a namespace, which it gets if it names none.
+func (d *standardDocument) in(namespace string) *document.Value {
+	if d.namespace != "" || namespace == "" {
+		return d.json
+	}
+	if d.placed[namespace] == nil {
+		object, _ := d.json.Interface().(map[string]any)
+		placed := unstructured.Unstructured{Object: object}
+		placed.SetNamespace(namespace)
+		text, _ := json.Marshal(placed.Object) // It was decoded from JSON.
+		d.placed[namespace], _ = document.Parse(string(text))
+	}
+	return d.placed[namespace]
 }
 
 // of returns the parameters for a request in a namespace. The policy is evaluated once for each.

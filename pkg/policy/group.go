@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/engine"
 	"hookfleet.dev/hookfleet/pkg/manifest"
@@ -33,12 +35,13 @@ func group(documents []*manifest.Document, note func(string)) ([]*source, manife
 	var sources []*source
 	var standard []*manifest.Document
 	var problems manifest.Problems
+	params := paramKinds(documents)
 	for _, d := range documents {
 		if d.APIVersion == APIVersion && d.Kind == Kind {
 			sources = append(sources, &source{head: d})
 		} else if IsToolDocument(d) {
 			note("skipped the " + d.Kind + " at " + d.Place())
-		} else if problem, foreign := refuseForeign(d); foreign {
+		} else if problem, foreign := refuseForeign(d); foreign && !params[admissionv1.ParamKind{APIVersion: d.APIVersion, Kind: d.Kind}] {
 			problems = append(problems, problem)
 		} else {
 			standard = append(standard, d)

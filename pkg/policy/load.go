@@ -146,10 +146,11 @@ func (s *source) build(opts LoadOptions, definitions apiserver.Definitions, inco
 	explained := explainedFields{}
 	explained.add("", problems)
 
+	settleParameters(s.standard, definitions)
 	slices.SortStableFunc(s.standard, compareStandard)
 	for i, d := range s.standard {
 		found := cleanStandard(d)
-		text, misfits := definitions.WithDefaults(d)
+		text, misfits := storedForm(d, definitions)
 		found = append(found, misfits...)
 		explained.add(fmt.Sprintf("documents[%d].", i), found)
 		p.Documents, problems = append(p.Documents, string(text)), append(problems, found...)
