@@ -37,6 +37,16 @@ func (f *Frame) charge(cost int) {
 	}
 }
 
+// spend is for work that Kubernetes does not charge for and that keeps no memory. It counts towards the next look at
+// the clock, but not towards the limit.
+func (f *Frame) spend(steps int) {
+	f.checkpoint -= steps
+	f.charge(0)
+}
+
+// stepsFor rounds up, as Kubernetes does.
+func stepsFor(amount, perStep int) int { return (amount + perStep - 1) / perStep }
+
 func (f *Frame) checkLimits() {
 	if f.cost > celconfig.PerCallLimit || f.cost > f.budget {
 		f.cost = min(f.cost, celconfig.PerCallLimit)
@@ -59,14 +69,13 @@ func (f *Frame) checkDeadline() {
 func interrupted(cause error) error { return fmt.Errorf("operation interrupted: %w", cause) }
 
 // traverse guards work that goes through all of a value, and returns its weight. Kubernetes charges only for the
-// top level, so such work counts towards the next look at the clock but not towards the limit.
+// top level.
 func (f *Frame) traverse(value any) int {
 	weight := weigh(value, maxWeight)
 	if weight >= maxWeight {
 		f.Stop(errCostLimit)
 	}
-	f.checkpoint -= weight / bytesPerStep
-	f.charge(0)
+	f.spend(weight / bytesPerStep)
 	return weight
 }
 
@@ -135,8 +144,8 @@ func chargeFor(function string) func(*Frame, []ref.Val) {
 		return func(f *Frame, _ []ref.Val) { f.cost++ }
 	case "size", "string", "charAt":
 		return func(f *Frame, args []ref.Val) {
-			f.checkpoint -= length(args[0]) / bytesPerStep
-			f.charge(1)
+			f.cost++
+			f.spend(length(args[0]) / bytesPerStep)
 		}
 	case "replace":
 		return chargeReplace
@@ -162,7 +171,7 @@ func chargeFor(function string) func(*Frame, []ref.Val) {
 			f.traverse(args[0])
 			if n, isList := lengthOf(args[1]); isList {
 				f.traverse(args[1])
-				f.charge(n)
+				f.spend(n)
 			}
 		}
 	case "quantity", "isQuantity":

@@ -71,6 +71,25 @@ func TestRunawayExpressionsAreStopped(t *testing.T) {
 	}
 }
 
+func TestLargeObjectsPassWhereKubernetesLetsThem(t *testing.T) {
+	var numbers, names []string
+	for i := range 4000 {
+		numbers, names = append(numbers, fmt.Sprint(i)), append(names, fmt.Sprintf(`"n%d"`, i))
+	}
+	object := mustParse(t, fmt.Sprintf(`{"numbers": [%s], "names": [%s], "text": %q}`,
+		strings.Join(numbers[:1100], ","), strings.Join(names, ","), strings.Repeat("a", 1000000)))
+	for _, source := range []string{
+		`object.numbers.all(n, n in object.numbers)`,
+		`object.names.all(n, n in object.names)`,
+		`['1', '2', '3', '4', '5', '6'].all(n, !object.text.contains('PASSWORD_' + n))`,
+		`['1', '2', '3', '4', '5', '6'].all(n, !object.text.matches('^ke' + n))`,
+	} {
+		value, err := mustCompile(t, NewCompiler(Declarations{}), source).Eval(newFrame(object))
+		require.NoError(t, err, source)
+		assert.Equal(t, types.True, value, source)
+	}
+}
+
 func TestAPolicyHasOneBudget(t *testing.T) {
 	program := mustCompile(t, NewCompiler(Declarations{}), `object.text.contains(object.text.substring(0, 500))`)
 	f := newFrame(mustParse(t, largeObject))
@@ -86,7 +105,7 @@ func TestAPolicyHasOneBudget(t *testing.T) {
 func TestTheDeadlineStopsOnlyWhatIsCostly(t *testing.T) {
 	c, f := NewCompiler(Declarations{}), newFrame(mustParse(t, largeObject))
 	f.Deadline = time.Now().Add(-time.Second)
-	for _, source := range []string{`object.numbers.all(a, a >= 0)`, `object.text.matches('a{9}b')`} {
+	for _, source := range []string{`object.numbers.all(a, a >= 0)`, `object.text.matches('a{9}b')`, `[1, 2, 3].all(n, !(string(n) in object.texts))`} {
 		_, err := mustCompile(t, c, source).Eval(f)
 		require.ErrorIs(t, err, context.DeadlineExceeded, source)
 	}

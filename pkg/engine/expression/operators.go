@@ -221,7 +221,7 @@ func textTest(fn *function, args []plan, test func(text, part string) bool) plan
 			return truthOfValue(fn.call(f, left, right))
 		}
 		if f.cost++; scans {
-			f.charge(len(text) / bytesPerStep * (1 + len(part)/bytesPerStep))
+			f.charge(len(text) / bytesPerStep * stepsFor(len(part), bytesPerStep))
 		}
 		return truthOf(test(text, part))
 	}}
@@ -242,7 +242,8 @@ func membership(fn *function, element, collection evaluator) plan {
 			return truthOf(member != nil)
 		case *jsonList:
 			items := (*document.Value)(c).Children()
-			f.charge(1 + len(items)/itemsPerStep)
+			f.cost++
+			f.spend(len(items) / itemsPerStep)
 			for i := range items {
 				if items[i].Kind() == document.String && items[i].Text() == text {
 					f.noteScalar(&items[i])
@@ -252,7 +253,8 @@ func membership(fn *function, element, collection evaluator) plan {
 			f.noteLack((*document.Value)(c), text)
 			return no
 		case *list:
-			f.charge(1 + len(c.items)/itemsPerStep)
+			f.cost++
+			f.spend(len(c.items) / itemsPerStep)
 			return truthOf(slices.ContainsFunc(c.items, func(item any) bool {
 				candidate, ok := textOf(item)
 				return ok && candidate == text

@@ -67,7 +67,7 @@ func (p *planner) planRegex(fn *function, args []plan, literal bool) plan {
 		if !isText || !isPattern || !isLimit {
 			return nil
 		}
-		f.charge((1 + len(text)/bytesPerStep) * (1 + len(pattern)/4))
+		f.charge((1 + len(text)/bytesPerStep) * max(1, stepsFor(len(pattern), 4)))
 		compiled := fixed
 		if compiled == nil {
 			if compiled = patterns.get(pattern); compiled == nil {
