@@ -163,17 +163,18 @@ func (c *celCheck) report(e *evaluation, b breach) {
 		return
 	}
 	f := e.frame()
-	v := e.violate(b.text(f))
+	v := e.violate(b.text(e))
 	v.Reason = b.reason
 	if explanation, ok := b.holds.Explain(f); ok {
-		v.Detail = describeFacts(e.request, explanation.Facts, v.Message)
+		v.Detail = e.conceal(describeFacts(e.request, explanation.Facts, v.Message))
 	}
 }
 
-func (v *celValidation) text(f *expression.Frame) string {
+func (v *celValidation) text(e *evaluation) string {
 	if v.describe == nil {
 		return v.message
 	}
+	f := e.frame()
 	f.Begin(expression.Message)
 	value, _ := v.describe.Eval(f)
 	result, _ := value.(types.String)
@@ -181,7 +182,7 @@ func (v *celValidation) text(f *expression.Frame) string {
 	if text == "" || len(text) > celconfig.MaxEvaluatedMessageExpressionSizeBytes || strings.Contains(text, "\n") {
 		return v.message
 	}
-	return text
+	return e.conceal(text)
 }
 
 func (c *celCheck) annotate(e *evaluation, f *expression.Frame) {
@@ -196,7 +197,7 @@ func (c *celCheck) annotate(e *evaluation, f *expression.Frame) {
 		case err != nil:
 			c.misconfigured(e, err)
 		case isText:
-			e.annotate(annotation.key, strings.TrimSpace(string(text)))
+			e.annotate(annotation.key, e.conceal(strings.TrimSpace(string(text))))
 		case value != types.NullValue:
 			//nolint:staticcheck // The API server's words.
 			c.misconfigured(e, fmt.Errorf("valueExpression '%v' resulted in unsupported return type: %v. "+

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -27,6 +28,8 @@ type evaluation struct {
 	audit   audit
 	fetched fetched
 	cel     *expression.Frame
+	// concealer is made when a text about a Secret first needs it.
+	concealer *strings.Replacer
 }
 
 func (e *evaluation) begin(ctx context.Context, request *Request, options *Options, hooks Hooks) {
@@ -102,7 +105,7 @@ func (e *evaluation) violate(message string) *Violation {
 
 // fail reports that the current rule could not be evaluated, under its failure policy.
 func (e *evaluation) fail(err error) {
-	v := e.violation(err.Error())
+	v := e.violation(e.conceal(err.Error()))
 	v.Error, v.Reason = true, metav1.StatusReasonInvalid
 	switch {
 	case errors.Is(err, ErrNoCluster):

@@ -4,7 +4,7 @@ import "slices"
 
 // RecordText is the text that may be logged or leave the cluster. A rule's message can quote the object.
 func (v *Violation) RecordText(request *Request) string {
-	if request.Resource.Group == "" && request.Resource.Resource == "secrets" {
+	if request.isSecret() {
 		return "the message is not recorded, because the object is a Secret"
 	}
 	return v.Text()

@@ -2,8 +2,11 @@ package engine
 
 import (
 	"cmp"
+	"slices"
+	"strings"
 
 	registrationv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"hookfleet.dev/hookfleet/pkg/celtext"
@@ -59,15 +62,30 @@ func (s *Set) Scopes() []Scope {
 		for _, scope := range scopes {
 			if protects {
 				scope.AboutCaller = true
-			} else if len(r.excludeNamespaces) > 0 && scope.ConvertTo == "" {
-				excluded := celtext.All("has(request.namespace)", celtext.Matches("request.namespace", r.excludeNamespaces))
-				scope.Condition = celtext.All(cmp.Or(scope.Condition, celtext.True), celtext.Not(excluded))
+			} else if len(r.excludeNamespaces) > 0 {
+				scope.exclude(r.excludeNamespaces)
 			}
 			scope.Policy, scope.Rule, scope.Hook = r.policy, r.name, r.hook
 			all = append(all, scope)
 		}
 	}
 	return all
+}
+
+// exclude leaves out namespaces. The rules of one conversion share their condition, so there it takes a selector,
+// which knows no prefixes.
+func (s *Scope) exclude(patterns []string) {
+	if s.ConvertTo == "" {
+		excluded := celtext.All("has(request.namespace)", celtext.Matches("request.namespace", patterns))
+		s.Condition = celtext.All(cmp.Or(s.Condition, celtext.True), celtext.Not(excluded))
+		return
+	}
+	names := slices.DeleteFunc(slices.Clone(patterns), func(pattern string) bool { return strings.HasSuffix(pattern, "*") })
+	if len(names) > 0 {
+		s.NamespaceSelector = bothSelectors(s.NamespaceSelector, &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
+			{Key: corev1.LabelMetadataName, Operator: metav1.LabelSelectorOpNotIn, Values: names},
+		}})
+	}
 }
 
 // Scopes returns the scopes of a set that holds only this policy.

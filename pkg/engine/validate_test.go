@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	admissionv1 "k8s.io/api/admission/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 const onPods = `matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: ["*"], resources: [pods, secrets]}]}`
@@ -53,6 +54,28 @@ func TestADenialNamesTheOffendingField(t *testing.T) {
 	assert.Equal(t, `policy "test", rule "rule": needs an owner label`, result.Message(), "the message says it already")
 	result = railRequest{resource: "secrets", object: `{data: {name: c2VjcmV0}}`}.review(t, validateSet(t, validationOf(`object.data.name == ''`)))
 	assert.Equal(t, `policy "test", rule "rule": not allowed [see data.name]`, result.Message())
+}
+
+func TestNoTextShowsASecretsValue(t *testing.T) {
+	set := validateSet(t, `validations: [
+		{expression: "ip(object.data.token).family() == 4"},
+		{expression: "object.data[oldObject.data.token] == ''"},
+		{expression: "object.data.token in object.data"},
+		{expression: "oldObject == null", messageExpression: "'%s'.format([object.data])"}],
+		auditAnnotations: [{key: token, valueExpression: string(object.data.token)}]`)
+	result := railRequest{resource: "secrets", object: `{data: {short: bmV3, token: bmV3c2VjcmV0}}`, oldObject: `{data: {token: b2xk}}`}.review(t, set)
+	require.Len(t, result.Violations, 4)
+	assert.NotRegexp(t, "bmV3|c2VjcmV0|b2xk", result.Message())
+	assert.Contains(t, result.Message(), "no such key: (hidden)")
+	assert.Equal(t, map[string]string{"rule_token": "(hidden)"}, result.AuditAnnotations)
+}
+
+func TestConvertedRequestsLeaveOutExcludedNamespaces(t *testing.T) {
+	rule := `matchConstraints: {resourceRules: [{apiGroups: [autoscaling], apiVersions: [v2], operations: [CREATE], resources: ["*"]}]}`
+	scopes := railSet(t, `excludeNamespaces: [shop, "team-*"], validate: {`+rule+", "+validationOf("false")+"}", Options{}).Scopes()
+	require.Len(t, scopes, 2)
+	assert.Equal(t, "v2", scopes[1].ConvertTo)
+	assert.Equal(t, "kubernetes.io/metadata.name notin (shop)", metav1.FormatLabelSelector(scopes[1].NamespaceSelector))
 }
 
 func TestEveryViolationIsReported(t *testing.T) {
