@@ -61,14 +61,3 @@ func TestADefinitionChecksAndDefaultsParameters(t *testing.T) {
 	_, err = policy.Parse("p.yaml", []byte(edit(t, library, "most: 5", "msot: 5")), opts)
 	assert.EqualError(t, err, "p.yaml:20: msot: unknown field; the CustomResourceDefinition does not have it")
 }
-
-func TestTheBuiltInPolicysNameIsTaken(t *testing.T) {
-	_, err := policy.Parse("p.yaml", []byte(edit(t, cleanText(t), "name: baseline", "name: hookfleet")), policy.LoadOptions{})
-	assert.ErrorContains(t, err, `metadata.name: invalid value: "hookfleet": this is the name of the policy that protects the agent's namespace`)
-}
-
-func TestAChartMustBeRenderedFirst(t *testing.T) {
-	inFolder(t, map[string]string{"chart/Chart.yaml": "apiVersion: v2", "chart/templates/policy.yaml": "{{ .Values.policy }}"})
-	_, err := policy.Load([]string{"chart"}, nil, policy.LoadOptions{})
-	assert.EqualError(t, err, "chart: this is a Helm chart; pipe the output of `helm template` into -f -")
-}

@@ -109,11 +109,17 @@ func validateSelector(s *api.ClusterSelector, path *field.Path) field.ErrorList 
 
 var selectorOperators = []string{"In", "NotIn", "Exists", "DoesNotExist"}
 
+// maxWaves bounds what the hub works out for every cluster at each step of a rollout.
+const maxWaves = 20
+
 func validateRollout(rollout *api.RolloutSpec, path *field.Path) field.ErrorList {
 	errs := validateDuration(rollout.GetShadow(), path.Child("shadow"))
 	errs = append(errs, validateDuration(rollout.GetOfflineTimeout(), path.Child("offlineTimeout"))...)
 	if percent := rollout.GetMaxDenialPercent(); !(percent >= 0 && percent <= 100) {
 		errs = append(errs, field.Invalid(path.Child("maxDenialPercent"), percent, "use a number from 0 to 100"))
+	}
+	if len(rollout.GetWaves()) > maxWaves {
+		return append(errs, field.TooMany(path.Child("waves"), len(rollout.GetWaves()), maxWaves))
 	}
 	var reached uint32
 	for i, wave := range rollout.GetWaves() {
