@@ -144,14 +144,16 @@ func TestRolesApartBehindAServiceWithLeastPrivilege(t *testing.T) {
 		require.ErrorContains(t, createPlainPod(t, member.Dev, "default"), "needs an owner label")
 	})
 
-	t.Run("a standby takes over, and the deposed leader lives on", func(t *testing.T) {
+	t.Run("a standby takes over, and the deposed leader lives on and writes nothing", func(t *testing.T) {
 		standby := startRole(t, member, "sync")
 		awaitGauge(t, standby.health, "leader", 0)
 		leader.Signal(syscall.SIGSTOP)
 		awaitGauge(t, standby.health, "enforced", 1)
+		f.hubctl(t, "delete-policy", "pods", "--wait")
+		saved := stateSecret(t, t, member).ResourceVersion
 		leader.Signal(syscall.SIGCONT)
 		awaitGauge(t, leader.health, "leader", 0)
-		f.hubctl(t, "delete-policy", "pods", "--wait")
+		require.Equal(t, saved, stateSecret(t, t, member).ResourceVersion, "the deposed leader wrote its old state")
 
 		standby.Stop()
 		awaitGauge(t, leader.health, "enforced", 1)

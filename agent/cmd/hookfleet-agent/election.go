@@ -26,13 +26,16 @@ func (a *agent) campaign(ctx context.Context, lead func(context.Context) error) 
 
 func (a *agent) standOnce(ctx context.Context, lead func(context.Context) error) error {
 	elected := make(chan context.Context, 1)
+	ctx, lapse := context.WithCancel(ctx)
+	defer lapse()
+	// The limit is just beyond the time for which the elector tries to renew.
+	lock := &fence{limit: a.leaseDuration * 5 / 6, end: lapse, Interface: &resourcelock.LeaseLock{
+		LeaseMeta:  metav1.ObjectMeta{Namespace: a.namespace, Name: names.LeaderLease},
+		Client:     a.store.Client.CoordinationV1(),
+		LockConfig: resourcelock.ResourceLockConfig{Identity: a.process.Name},
+	}}
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Name: names.LeaderLease,
-		Lock: &resourcelock.LeaseLock{
-			LeaseMeta:  metav1.ObjectMeta{Namespace: a.namespace, Name: names.LeaderLease},
-			Client:     a.store.Client.CoordinationV1(),
-			LockConfig: resourcelock.ResourceLockConfig{Identity: a.process.Name},
-		},
+		Name: names.LeaderLease, Lock: lock,
 		LeaseDuration: a.leaseDuration, RenewDeadline: a.leaseDuration * 2 / 3, RetryPeriod: a.leaseDuration * 2 / 15,
 		ReleaseOnCancel: true,
 		Callbacks: leaderelection.LeaderCallbacks{
@@ -57,7 +60,7 @@ func (a *agent) standOnce(ctx context.Context, lead func(context.Context) error)
 	select {
 	case <-ctx.Done():
 	case term := <-elected:
-		term, resign := context.WithCancel(term)
+		term, resign := context.WithCancel(context.WithValue(term, fenceKey{}, lock))
 		defer resign()
 		defer context.AfterFunc(ctx, resign)()
 		serveTerm(term, lead)

@@ -85,6 +85,7 @@ func newAgent(o *options) (*agent, error) {
 	// The API server's own flow control protects it. A limiter here would only delay enforcement.
 	config.QPS = -1
 	config.UserAgent = "hookfleet-agent/" + version.Version()
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return fencedTransport{next} })
 	builtIn := rest.CopyConfig(config)
 	builtIn.ContentType, builtIn.AcceptContentTypes = runtime.ContentTypeProtobuf, runtime.ContentTypeProtobuf+","+runtime.ContentTypeJSON
 	client, err := kubernetes.NewForConfig(builtIn)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"google.golang.org/grpc"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/version"
@@ -97,7 +98,14 @@ func (s *syncRole) lead(ctx context.Context) error {
 		Dialer: hubclient.Dialer{Hubs: s.hubs, ApplyTLS: s.tls.Apply},
 	})
 	link := uplink.New(uplink.Options{
-		Connect: id.Connect, KubernetesVersion: s.kubernetesVersion, Ledger: ledger, Heartbeat: s.heartbeat,
+		// A new stream ends the real leader's.
+		Connect: func(ctx context.Context, options ...grpc.DialOption) (*identity.Session, error) {
+			if err := checkFence(ctx); err != nil {
+				return nil, err
+			}
+			return id.Connect(ctx, options...)
+		},
+		KubernetesVersion: s.kubernetesVersion, Ledger: ledger, Heartbeat: s.heartbeat,
 		Want: controller.Want, Ask: planner.Ask,
 	})
 	controller.Publish = func(status converge.Status) {
