@@ -20,7 +20,7 @@ NODE_RUNTIME := $(CACHE)/node-runtime
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
 .PHONY: help build install demo image dist test test-node test-faults conformance bench-admission bench-fleet \
-	generate check-generated lint clean browser
+	bench-interfaces generate check-generated lint clean browser
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 18
@@ -68,6 +68,9 @@ bench-admission: build ## Measure the cost of a review, with policies from CORPU
 bench-fleet: build ## Measure a push to N simulated clusters
 	go run ./test/bench/fleet -n $(N)
 
+bench-interfaces: build ## Time each hubctl command and API call with N simulated clusters
+	go run ./test/bench/fleet -interfaces -n $(N)
+
 generate: $(BUF) $(HELM) ## Regenerate code, plain manifests and reference pages
 	$(BUF) generate
 	$(BUF) build -o - | go run ./test/schema >docs/fleetpolicy.schema.json
@@ -86,6 +89,7 @@ lint: $(BUF) $(HELM) $(LINT) ## Run every linter
 	$(HELM) lint --quiet deploy/charts/hookfleet-agent --set 'hubs={hub.example.com:7443}'
 	go vet -tags grpcnotrace,node ./...
 	$(LINT) run
+	cd test/bench/fleet/xds && go vet ./... && $(LINT) run
 	cd hub/internal/dashboard && npm ci --no-audit --no-fund && npm run --silent check
 
 clean: ## Remove what the other targets built
