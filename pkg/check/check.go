@@ -77,7 +77,13 @@ func Objects(ctx context.Context, policies []*api.Policy, paths []string, stdin 
 	for _, note := range policy.Caveats(compiled...) {
 		opts.note("%s", note)
 	}
-	return judgeAll(ctx, newSet(members, namespacesOf(inputs), opts), inputs, opts)
+	cluster := &assumingCluster{Offline: namespacesOf(inputs)}
+	results, err := judgeAll(ctx, newSet(members, cluster, opts), inputs, opts)
+	if cluster.assumed != "" {
+		opts.note("rules read namespaces that are not among the objects, such as %q, and saw no label but the name; "+
+			"give their Namespace manifests to be sure", cluster.assumed)
+	}
+	return results, err
 }
 
 // compile returns the policies that the imagined cluster enforces.

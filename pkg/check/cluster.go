@@ -3,6 +3,8 @@ package check
 import (
 	"context"
 	"encoding/json"
+	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -23,6 +25,26 @@ func namespacesOf(inputs []*input) engine.Offline {
 		}
 	}
 	return namespaces
+}
+
+// assumingCluster remembers a namespace that a rule asked for and that is not among the inputs.
+type assumingCluster struct {
+	engine.Offline
+	mutex sync.Mutex
+	// assumed is the first such name in the alphabet, so that it is the same in every run.
+	assumed string
+}
+
+// Namespace implements engine.Cluster.
+func (c *assumingCluster) Namespace(ctx context.Context, name string) (*corev1.Namespace, error) {
+	if c.Offline[name] == nil {
+		c.mutex.Lock()
+		defer c.mutex.Unlock()
+		if c.assumed == "" || name < c.assumed {
+			c.assumed = strings.Clone(name)
+		}
+	}
+	return c.Offline.Namespace(ctx, name)
 }
 
 // statedCluster is a cluster of which a test states every object, so that look-ups have an answer.
