@@ -240,10 +240,10 @@ func (c *compiler) addStated(s *setting, required requirement, path *field.Path)
 
 // contradicts tells whether a requirement for one exact value rules out another requirement.
 func contradicts(s *setting, exact, other requirement) bool {
-	switch {
-	case exact.operator == opEquals:
+	switch exact.operator {
+	case opEquals:
 		return !other.holds(s.kind, effective{text: exact.operand, set: true})
-	case exact.operator == opAbsent:
+	case opAbsent:
 		return other.operator == opPresent
 	default:
 		return false
