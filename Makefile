@@ -68,8 +68,9 @@ bench-admission: build ## Measure the cost of a review, with policies from CORPU
 bench-fleet: build ## Measure a push to N simulated clusters
 	go run ./test/bench/fleet -n $(N)
 
-bench-interfaces: build ## Time each hubctl command and API call with N simulated clusters
+bench-interfaces: build ## Time each hubctl command and API call with N clusters, and a cluster of 1,000 nodes
 	go run ./test/bench/fleet -interfaces -n $(N)
+	go run ./test/bench/fleet -nodes
 
 generate: $(BUF) $(HELM) ## Regenerate code, plain manifests and reference pages
 	$(BUF) generate

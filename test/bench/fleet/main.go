@@ -20,9 +20,9 @@ import (
 const spareFiles = 500
 
 type options struct {
-	clusters, pushes int
-	root, bin, dir   string
-	interfaces       bool
+	clusters, pushes  int
+	root, bin, dir    string
+	interfaces, nodes bool
 }
 
 func main() {
@@ -32,6 +32,7 @@ func main() {
 	flag.StringVar(&o.bin, "bin", "", "the folder with Hookfleet's binaries (default: bin in the checkout)")
 	member := flag.Bool("member", true, "also measure one real member, which needs a kube-apiserver")
 	flag.BoolVar(&o.interfaces, "interfaces", false, "time each hubctl command and API call instead")
+	flag.BoolVar(&o.nodes, "nodes", false, "time a change in one cluster of 1,000 nodes instead")
 	flag.Parse()
 	log.SetFlags(log.Ltime)
 
@@ -48,10 +49,14 @@ func run(ctx context.Context, o options, member bool) (err error) {
 		return err
 	}
 	defer os.RemoveAll(o.dir)
-	if o.interfaces {
-		return measureInterfaces(ctx, o)
-	}
 	var r results
+	switch {
+	case o.interfaces:
+		return measureInterfaces(ctx, o)
+	case o.nodes:
+		defer func() { r.print() }()
+		return measureNodes(ctx, o, &r)
+	}
 	if err := measureScale(ctx, o, &r); err != nil {
 		return err
 	}
