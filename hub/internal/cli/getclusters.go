@@ -99,7 +99,7 @@ func (a *app) describeCluster(c *api.ClusterStatus) {
 			field(name, fmt.Sprintf("%s (%s)", value, cmp.Or(tls.GetSources()[key], "default")))
 		}
 	}
-	setting("TLS minimum", "minVersion", tls.GetSettings().GetMinVersion())
+	setting("TLS minimum", "minVersion", cmp.Or(tls.GetSettings().GetMinVersion(), report.GetTls().GetLowestVersion()))
 	setting("TLS suites", "cipherSuites", strings.Join(tls.GetSettings().GetCipherSuites(), ", "))
 	setting("TLS curves", "curvePreferences", strings.Join(tls.GetSettings().GetCurvePreferences(), ", "))
 	setting("Client certificates", "clientAuth", tls.GetSettings().GetClientAuth().GetMode())
