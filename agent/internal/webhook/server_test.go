@@ -304,9 +304,9 @@ func recordsAreBounded(p *pod) {
 func secretsAreNotRecorded(p *pod) {
 	p.servePolicies(assignment(p, "a", rail("quote", "Deny", `expression: "false", messageExpression: "string(object.data.key)"`)))
 	response := p.review(names.PathAll, reviewOf("a", map[string]any{"resource": map[string]any{"version": "v1", "resource": "secrets"}}))
-	assert.Contains(p, response.Result.Message, "private")
+	assert.Contains(p, response.Result.Message, `rule "quote": (hidden)`)
 	p.eventually(func(c *assert.CollectT) { assert.Contains(c, p.log.String(), "the object is a Secret") })
-	assert.NotContains(p, p.log.String()+p.server.report().String(), "private")
+	assert.NotContains(p, response.Result.Message+p.log.String()+p.server.report().String(), "private")
 }
 
 func stoppingFinishesRequests(p *pod) {
