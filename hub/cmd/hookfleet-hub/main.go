@@ -21,7 +21,7 @@ import (
 const recoverWait = 5 * time.Second
 
 // gcPercent is below Go's default because nearly all of a large hub's memory is connections, which are never garbage.
-const gcPercent = 40
+const gcPercent = 25
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
