@@ -108,6 +108,10 @@ func TestTheDemoAndTheManualWorkAsTyped(t *testing.T) {
 	require.Error(t, err)
 	assert.Contains(t, string(second), "another devfleet seems to run")
 
+	t.Run("the README", func(t *testing.T) {
+		s.follow(t, "README.md", "While the demo runs", "## Limits", "")
+	})
+
 	t.Run("getting started", func(t *testing.T) {
 		s.enter(t, "hubctl cluster label member-1 env=prod && hubctl cluster label member-2 env=prod")
 		s.follow(t, "docs/getting-started.md", "## Write and test a policy", "## Uninstall", "owners.yaml")
