@@ -30,6 +30,18 @@ type fence struct {
 	lapsed bool
 }
 
+// Get ends the term when it finds another holder.
+func (f *fence) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
+	record, raw, err := f.Interface.Get(ctx)
+	if err == nil && record.HolderIdentity != f.Identity() {
+		f.mu.Lock()
+		f.lapsed = f.lapsed || !f.renewed.IsZero()
+		f.mu.Unlock()
+		_ = f.check() // The elector's next write reports it.
+	}
+	return record, raw, err
+}
+
 func (f *fence) Create(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
 	return f.renew(func() error { return f.Interface.Create(ctx, record) })
 }
@@ -38,8 +50,13 @@ func (f *fence) Update(ctx context.Context, record resourcelock.LeaderElectionRe
 	return f.renew(func() error { return f.Interface.Update(ctx, record) })
 }
 
+// renew refuses a lapsed term's write. The elector would give up the lease on the strength of what it saw before a
+// pause, and so take it from the successor (tryRelease in client-go's leaderelection.go).
 func (f *fence) renew(write func() error) error {
 	began := time.Now()
+	if err := f.check(); err != nil {
+		return err
+	}
 	err := write()
 	if f.check() == nil && err == nil {
 		f.mu.Lock()

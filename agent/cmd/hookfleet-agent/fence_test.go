@@ -25,7 +25,8 @@ func TestALapsedTermStaysOver(t *testing.T) {
 		renewAfter(9*time.Second, errors.New("no answer"))
 		require.NoError(t, checkFence(term))
 
-		renewAfter(2*time.Second, nil)
+		<-time.After(2 * time.Second)
+		require.ErrorIs(t, f.renew(func() error { return errors.New("it was written") }), errDeposed)
 		require.Error(t, term.Err())
 		require.ErrorIs(t, checkFence(context.WithoutCancel(term)), errDeposed)
 		require.NoError(t, checkFence(t.Context()), "the serve role is never fenced")
