@@ -6,6 +6,7 @@ import (
 	"net"
 	"strconv"
 	"sync"
+	"syscall"
 )
 
 // Ports below the ephemeral range, which no outgoing connection takes while their server restarts.
@@ -21,20 +22,33 @@ var reservations sync.Map
 // the claim, which other processes see whether or not the server is up.
 func FreeAddress() (string, error) {
 	for range 1000 {
-		address := net.JoinHostPort("127.0.0.1", strconv.Itoa(firstPort+rand.IntN(portCount)))
+		port := firstPort + rand.IntN(portCount)
+		address := net.JoinHostPort("127.0.0.1", strconv.Itoa(port))
 		claim, err := net.ListenPacket("udp", address)
 		if err != nil {
 			continue
 		}
-		listener, err := net.Listen("tcp", address)
-		if err != nil {
+		if !bindable(port) {
 			claim.Close()
 			continue
 		}
 		reservations.Store(address, claim)
-		return address, listener.Close()
+		return address, nil
 	}
 	return "", errors.New("no free port on 127.0.0.1")
+}
+
+// bindable does not listen. A child that is being started shares every socket for a moment, and would keep a
+// listener's port busy after it was closed here.
+func bindable(port int) bool {
+	socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM, 0)
+	if err != nil {
+		return false
+	}
+	defer syscall.Close(socket)
+	syscall.CloseOnExec(socket)
+	return syscall.SetsockoptInt(socket, syscall.SOL_SOCKET, syscall.SO_REUSEADDR, 1) == nil &&
+		syscall.Bind(socket, &syscall.SockaddrInet4{Port: port, Addr: [4]byte{127, 0, 0, 1}}) == nil
 }
 
 // Reserve fills each target with a FreeAddress.
