@@ -17,6 +17,9 @@ HELM := $(CACHE)/kubernetes-helm-4.2.0/bin/helm
 LINT := $(CACHE)/golangci-lint-2.12.2/bin/golangci-lint
 NODE_RUNTIME := $(CACHE)/node-runtime
 
+# golangci-lint keys its cache by content but stores absolute paths, so checkouts cannot share one.
+export GOLANGCI_LINT_CACHE := $(CACHE)/lint$(CURDIR)
+
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
 .PHONY: help build install demo image dist test test-node test-faults conformance bench-admission bench-fleet \
