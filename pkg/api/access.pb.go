@@ -502,9 +502,11 @@ func (x *CreateJoinTokenRequest) GetReplace() bool {
 }
 
 type CreateJoinTokenResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Token         string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
-	Expires       *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=expires,proto3" json:"expires,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Token   string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	Expires *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=expires,proto3" json:"expires,omitempty"`
+	// Names the token in lists and in the audit log. It is no secret.
+	Id            string `protobuf:"bytes,3,opt,name=id,proto3" json:"id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -553,6 +555,294 @@ func (x *CreateJoinTokenResponse) GetExpires() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *CreateJoinTokenResponse) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+// A join token without its secret.
+type JoinToken struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Cluster       string                 `protobuf:"bytes,2,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Labels        map[string]string      `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Replace       bool                   `protobuf:"varint,4,opt,name=replace,proto3" json:"replace,omitempty"`
+	Creator       string                 `protobuf:"bytes,5,opt,name=creator,proto3" json:"creator,omitempty"`
+	Expires       *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=expires,proto3" json:"expires,omitempty"`
+	Used          bool                   `protobuf:"varint,7,opt,name=used,proto3" json:"used,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JoinToken) Reset() {
+	*x = JoinToken{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JoinToken) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JoinToken) ProtoMessage() {}
+
+func (x *JoinToken) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JoinToken.ProtoReflect.Descriptor instead.
+func (*JoinToken) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *JoinToken) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *JoinToken) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *JoinToken) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *JoinToken) GetReplace() bool {
+	if x != nil {
+		return x.Replace
+	}
+	return false
+}
+
+func (x *JoinToken) GetCreator() string {
+	if x != nil {
+		return x.Creator
+	}
+	return ""
+}
+
+func (x *JoinToken) GetExpires() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Expires
+	}
+	return nil
+}
+
+func (x *JoinToken) GetUsed() bool {
+	if x != nil {
+		return x.Used
+	}
+	return false
+}
+
+type ListJoinTokensRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only this cluster's.
+	Cluster string `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// Also those that are used or expired, which the hub keeps until a week past their expiry.
+	All           bool `protobuf:"varint,2,opt,name=all,proto3" json:"all,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListJoinTokensRequest) Reset() {
+	*x = ListJoinTokensRequest{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListJoinTokensRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListJoinTokensRequest) ProtoMessage() {}
+
+func (x *ListJoinTokensRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListJoinTokensRequest.ProtoReflect.Descriptor instead.
+func (*ListJoinTokensRequest) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ListJoinTokensRequest) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *ListJoinTokensRequest) GetAll() bool {
+	if x != nil {
+		return x.All
+	}
+	return false
+}
+
+type ListJoinTokensResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By cluster, then by expiry.
+	Tokens        []*JoinToken `protobuf:"bytes,1,rep,name=tokens,proto3" json:"tokens,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListJoinTokensResponse) Reset() {
+	*x = ListJoinTokensResponse{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListJoinTokensResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListJoinTokensResponse) ProtoMessage() {}
+
+func (x *ListJoinTokensResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListJoinTokensResponse.ProtoReflect.Descriptor instead.
+func (*ListJoinTokensResponse) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ListJoinTokensResponse) GetTokens() []*JoinToken {
+	if x != nil {
+		return x.Tokens
+	}
+	return nil
+}
+
+type RevokeJoinTokenRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The token's ID, or the whole token.
+	Id            string `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeJoinTokenRequest) Reset() {
+	*x = RevokeJoinTokenRequest{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeJoinTokenRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeJoinTokenRequest) ProtoMessage() {}
+
+func (x *RevokeJoinTokenRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeJoinTokenRequest.ProtoReflect.Descriptor instead.
+func (*RevokeJoinTokenRequest) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *RevokeJoinTokenRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+type RevokeJoinTokenResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Token         *JoinToken             `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeJoinTokenResponse) Reset() {
+	*x = RevokeJoinTokenResponse{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeJoinTokenResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeJoinTokenResponse) ProtoMessage() {}
+
+func (x *RevokeJoinTokenResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeJoinTokenResponse.ProtoReflect.Descriptor instead.
+func (*RevokeJoinTokenResponse) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *RevokeJoinTokenResponse) GetToken() *JoinToken {
+	if x != nil {
+		return x.Token
+	}
+	return nil
+}
+
 type RevokeClusterRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
@@ -562,7 +852,7 @@ type RevokeClusterRequest struct {
 
 func (x *RevokeClusterRequest) Reset() {
 	*x = RevokeClusterRequest{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[7]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -574,7 +864,7 @@ func (x *RevokeClusterRequest) String() string {
 func (*RevokeClusterRequest) ProtoMessage() {}
 
 func (x *RevokeClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[7]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -587,7 +877,7 @@ func (x *RevokeClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeClusterRequest.ProtoReflect.Descriptor instead.
 func (*RevokeClusterRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{7}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RevokeClusterRequest) GetCluster() string {
@@ -605,7 +895,7 @@ type RevokeClusterResponse struct {
 
 func (x *RevokeClusterResponse) Reset() {
 	*x = RevokeClusterResponse{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[8]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -617,7 +907,7 @@ func (x *RevokeClusterResponse) String() string {
 func (*RevokeClusterResponse) ProtoMessage() {}
 
 func (x *RevokeClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[8]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -630,7 +920,7 @@ func (x *RevokeClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeClusterResponse.ProtoReflect.Descriptor instead.
 func (*RevokeClusterResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{8}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{13}
 }
 
 type RemoveClusterRequest struct {
@@ -642,7 +932,7 @@ type RemoveClusterRequest struct {
 
 func (x *RemoveClusterRequest) Reset() {
 	*x = RemoveClusterRequest{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[9]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -654,7 +944,7 @@ func (x *RemoveClusterRequest) String() string {
 func (*RemoveClusterRequest) ProtoMessage() {}
 
 func (x *RemoveClusterRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[9]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -667,7 +957,7 @@ func (x *RemoveClusterRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveClusterRequest.ProtoReflect.Descriptor instead.
 func (*RemoveClusterRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{9}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RemoveClusterRequest) GetCluster() string {
@@ -685,7 +975,7 @@ type RemoveClusterResponse struct {
 
 func (x *RemoveClusterResponse) Reset() {
 	*x = RemoveClusterResponse{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[10]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -697,7 +987,7 @@ func (x *RemoveClusterResponse) String() string {
 func (*RemoveClusterResponse) ProtoMessage() {}
 
 func (x *RemoveClusterResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[10]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -710,7 +1000,7 @@ func (x *RemoveClusterResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveClusterResponse.ProtoReflect.Descriptor instead.
 func (*RemoveClusterResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{10}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{15}
 }
 
 // A person or program that may call the hub.
@@ -730,7 +1020,7 @@ type User struct {
 
 func (x *User) Reset() {
 	*x = User{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[11]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -742,7 +1032,7 @@ func (x *User) String() string {
 func (*User) ProtoMessage() {}
 
 func (x *User) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[11]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -755,7 +1045,7 @@ func (x *User) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use User.ProtoReflect.Descriptor instead.
 func (*User) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{11}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *User) GetName() string {
@@ -815,7 +1105,7 @@ type CreateUserRequest struct {
 
 func (x *CreateUserRequest) Reset() {
 	*x = CreateUserRequest{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[12]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -827,7 +1117,7 @@ func (x *CreateUserRequest) String() string {
 func (*CreateUserRequest) ProtoMessage() {}
 
 func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[12]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -840,7 +1130,7 @@ func (x *CreateUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserRequest.ProtoReflect.Descriptor instead.
 func (*CreateUserRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{12}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CreateUserRequest) GetName() string {
@@ -912,7 +1202,7 @@ type CreateUserResponse struct {
 
 func (x *CreateUserResponse) Reset() {
 	*x = CreateUserResponse{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[13]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -924,7 +1214,7 @@ func (x *CreateUserResponse) String() string {
 func (*CreateUserResponse) ProtoMessage() {}
 
 func (x *CreateUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[13]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -937,7 +1227,7 @@ func (x *CreateUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateUserResponse.ProtoReflect.Descriptor instead.
 func (*CreateUserResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{13}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *CreateUserResponse) GetUser() *User {
@@ -977,7 +1267,7 @@ type RevokeUserRequest struct {
 
 func (x *RevokeUserRequest) Reset() {
 	*x = RevokeUserRequest{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[14]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -989,7 +1279,7 @@ func (x *RevokeUserRequest) String() string {
 func (*RevokeUserRequest) ProtoMessage() {}
 
 func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[14]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1002,7 +1292,7 @@ func (x *RevokeUserRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserRequest.ProtoReflect.Descriptor instead.
 func (*RevokeUserRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{14}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RevokeUserRequest) GetName() string {
@@ -1013,14 +1303,15 @@ func (x *RevokeUserRequest) GetName() string {
 }
 
 type RevokeUserResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	WithdrawnTokens []*JoinToken           `protobuf:"bytes,1,rep,name=withdrawn_tokens,json=withdrawnTokens,proto3" json:"withdrawn_tokens,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *RevokeUserResponse) Reset() {
 	*x = RevokeUserResponse{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[15]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1032,7 +1323,7 @@ func (x *RevokeUserResponse) String() string {
 func (*RevokeUserResponse) ProtoMessage() {}
 
 func (x *RevokeUserResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[15]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1045,7 +1336,14 @@ func (x *RevokeUserResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeUserResponse.ProtoReflect.Descriptor instead.
 func (*RevokeUserResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{15}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *RevokeUserResponse) GetWithdrawnTokens() []*JoinToken {
+	if x != nil {
+		return x.WithdrawnTokens
+	}
+	return nil
 }
 
 type ListUsersRequest struct {
@@ -1056,7 +1354,7 @@ type ListUsersRequest struct {
 
 func (x *ListUsersRequest) Reset() {
 	*x = ListUsersRequest{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[16]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1068,7 +1366,7 @@ func (x *ListUsersRequest) String() string {
 func (*ListUsersRequest) ProtoMessage() {}
 
 func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[16]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1081,7 +1379,7 @@ func (x *ListUsersRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersRequest.ProtoReflect.Descriptor instead.
 func (*ListUsersRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{16}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{21}
 }
 
 type ListUsersResponse struct {
@@ -1093,7 +1391,7 @@ type ListUsersResponse struct {
 
 func (x *ListUsersResponse) Reset() {
 	*x = ListUsersResponse{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[17]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1105,7 +1403,7 @@ func (x *ListUsersResponse) String() string {
 func (*ListUsersResponse) ProtoMessage() {}
 
 func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[17]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1118,7 +1416,7 @@ func (x *ListUsersResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListUsersResponse.ProtoReflect.Descriptor instead.
 func (*ListUsersResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{17}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListUsersResponse) GetUsers() []*User {
@@ -1142,7 +1440,7 @@ type ListAuditLogRequest struct {
 
 func (x *ListAuditLogRequest) Reset() {
 	*x = ListAuditLogRequest{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[18]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1154,7 +1452,7 @@ func (x *ListAuditLogRequest) String() string {
 func (*ListAuditLogRequest) ProtoMessage() {}
 
 func (x *ListAuditLogRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[18]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1167,7 +1465,7 @@ func (x *ListAuditLogRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditLogRequest.ProtoReflect.Descriptor instead.
 func (*ListAuditLogRequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{18}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListAuditLogRequest) GetPageSize() uint32 {
@@ -1216,7 +1514,7 @@ type ListAuditLogResponse struct {
 
 func (x *ListAuditLogResponse) Reset() {
 	*x = ListAuditLogResponse{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[19]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1228,7 +1526,7 @@ func (x *ListAuditLogResponse) String() string {
 func (*ListAuditLogResponse) ProtoMessage() {}
 
 func (x *ListAuditLogResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[19]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1241,7 +1539,7 @@ func (x *ListAuditLogResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListAuditLogResponse.ProtoReflect.Descriptor instead.
 func (*ListAuditLogResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{19}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListAuditLogResponse) GetEntries() []*AuditEntry {
@@ -1272,7 +1570,7 @@ type RotateCARequest struct {
 
 func (x *RotateCARequest) Reset() {
 	*x = RotateCARequest{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[20]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1284,7 +1582,7 @@ func (x *RotateCARequest) String() string {
 func (*RotateCARequest) ProtoMessage() {}
 
 func (x *RotateCARequest) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[20]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1297,7 +1595,7 @@ func (x *RotateCARequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateCARequest.ProtoReflect.Descriptor instead.
 func (*RotateCARequest) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{20}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *RotateCARequest) GetBegin() bool {
@@ -1335,7 +1633,7 @@ type RotateCAResponse struct {
 
 func (x *RotateCAResponse) Reset() {
 	*x = RotateCAResponse{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[21]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1347,7 +1645,7 @@ func (x *RotateCAResponse) String() string {
 func (*RotateCAResponse) ProtoMessage() {}
 
 func (x *RotateCAResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[21]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1360,7 +1658,7 @@ func (x *RotateCAResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RotateCAResponse.ProtoReflect.Descriptor instead.
 func (*RotateCAResponse) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{21}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *RotateCAResponse) GetPhase() RotationPhase {
@@ -1403,7 +1701,7 @@ type AuthorityRecord struct {
 
 func (x *AuthorityRecord) Reset() {
 	*x = AuthorityRecord{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[22]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1415,7 +1713,7 @@ func (x *AuthorityRecord) String() string {
 func (*AuthorityRecord) ProtoMessage() {}
 
 func (x *AuthorityRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[22]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1428,7 +1726,7 @@ func (x *AuthorityRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuthorityRecord.ProtoReflect.Descriptor instead.
 func (*AuthorityRecord) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{22}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *AuthorityRecord) GetGenerations() []*CAGeneration {
@@ -1460,7 +1758,7 @@ type CAGeneration struct {
 
 func (x *CAGeneration) Reset() {
 	*x = CAGeneration{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[23]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1472,7 +1770,7 @@ func (x *CAGeneration) String() string {
 func (*CAGeneration) ProtoMessage() {}
 
 func (x *CAGeneration) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[23]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1485,7 +1783,7 @@ func (x *CAGeneration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CAGeneration.ProtoReflect.Descriptor instead.
 func (*CAGeneration) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{23}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *CAGeneration) GetCertificate() []byte {
@@ -1522,7 +1820,7 @@ type SignerRecord struct {
 
 func (x *SignerRecord) Reset() {
 	*x = SignerRecord{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[24]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1534,7 +1832,7 @@ func (x *SignerRecord) String() string {
 func (*SignerRecord) ProtoMessage() {}
 
 func (x *SignerRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[24]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1547,7 +1845,7 @@ func (x *SignerRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignerRecord.ProtoReflect.Descriptor instead.
 func (*SignerRecord) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{24}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *SignerRecord) GetHost() string {
@@ -1586,7 +1884,7 @@ type JoinTokenRecord struct {
 
 func (x *JoinTokenRecord) Reset() {
 	*x = JoinTokenRecord{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[25]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1598,7 +1896,7 @@ func (x *JoinTokenRecord) String() string {
 func (*JoinTokenRecord) ProtoMessage() {}
 
 func (x *JoinTokenRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[25]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1611,7 +1909,7 @@ func (x *JoinTokenRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JoinTokenRecord.ProtoReflect.Descriptor instead.
 func (*JoinTokenRecord) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{25}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *JoinTokenRecord) GetLabels() map[string]string {
@@ -1662,7 +1960,7 @@ type UserRecord struct {
 
 func (x *UserRecord) Reset() {
 	*x = UserRecord{}
-	mi := &file_hookfleet_v1_access_proto_msgTypes[26]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1674,7 +1972,7 @@ func (x *UserRecord) String() string {
 func (*UserRecord) ProtoMessage() {}
 
 func (x *UserRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_access_proto_msgTypes[26]
+	mi := &file_hookfleet_v1_access_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1687,7 +1985,7 @@ func (x *UserRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserRecord.ProtoReflect.Descriptor instead.
 func (*UserRecord) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{26}
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *UserRecord) GetUser() *User {
@@ -1709,6 +2007,84 @@ func (x *UserRecord) GetTokenHash() string {
 		return x.TokenHash
 	}
 	return ""
+}
+
+// A browser's sign-in to the dashboard, stored under the hash of its cookie. The record goes with its lease.
+type SignInRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	User  string                 `protobuf:"bytes,1,opt,name=user,proto3" json:"user,omitempty"`
+	// The hash of the viewer token that let the user in, or else the --oidc-allow entry that did.
+	TokenHash     string                 `protobuf:"bytes,2,opt,name=token_hash,json=tokenHash,proto3" json:"token_hash,omitempty"`
+	Grant         string                 `protobuf:"bytes,3,opt,name=grant,proto3" json:"grant,omitempty"`
+	Expires       *timestamppb.Timestamp `protobuf:"bytes,4,opt,name=expires,proto3" json:"expires,omitempty"`
+	Lease         int64                  `protobuf:"varint,5,opt,name=lease,proto3" json:"lease,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignInRecord) Reset() {
+	*x = SignInRecord{}
+	mi := &file_hookfleet_v1_access_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignInRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignInRecord) ProtoMessage() {}
+
+func (x *SignInRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_access_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignInRecord.ProtoReflect.Descriptor instead.
+func (*SignInRecord) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_access_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *SignInRecord) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+func (x *SignInRecord) GetTokenHash() string {
+	if x != nil {
+		return x.TokenHash
+	}
+	return ""
+}
+
+func (x *SignInRecord) GetGrant() string {
+	if x != nil {
+		return x.Grant
+	}
+	return ""
+}
+
+func (x *SignInRecord) GetExpires() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Expires
+	}
+	return nil
+}
+
+func (x *SignInRecord) GetLease() int64 {
+	if x != nil {
+		return x.Lease
+	}
+	return 0
 }
 
 var File_hookfleet_v1_access_proto protoreflect.FileDescriptor
@@ -1737,10 +2113,31 @@ const file_hookfleet_v1_access_proto_rawDesc = "" +
 	"\areplace\x18\x04 \x01(\bR\areplace\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"e\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"u\n" +
 	"\x17CreateJoinTokenResponse\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\x124\n" +
-	"\aexpires\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\"0\n" +
+	"\aexpires\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x0e\n" +
+	"\x02id\x18\x03 \x01(\tR\x02id\"\xab\x02\n" +
+	"\tJoinToken\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
+	"\acluster\x18\x02 \x01(\tR\acluster\x12;\n" +
+	"\x06labels\x18\x03 \x03(\v2#.hookfleet.v1.JoinToken.LabelsEntryR\x06labels\x12\x18\n" +
+	"\areplace\x18\x04 \x01(\bR\areplace\x12\x18\n" +
+	"\acreator\x18\x05 \x01(\tR\acreator\x124\n" +
+	"\aexpires\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x12\n" +
+	"\x04used\x18\a \x01(\bR\x04used\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"C\n" +
+	"\x15ListJoinTokensRequest\x12\x18\n" +
+	"\acluster\x18\x01 \x01(\tR\acluster\x12\x10\n" +
+	"\x03all\x18\x02 \x01(\bR\x03all\"I\n" +
+	"\x16ListJoinTokensResponse\x12/\n" +
+	"\x06tokens\x18\x01 \x03(\v2\x17.hookfleet.v1.JoinTokenR\x06tokens\"(\n" +
+	"\x16RevokeJoinTokenRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"H\n" +
+	"\x17RevokeJoinTokenResponse\x12-\n" +
+	"\x05token\x18\x01 \x01(\v2\x17.hookfleet.v1.JoinTokenR\x05token\"0\n" +
 	"\x14RevokeClusterRequest\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\"\x17\n" +
 	"\x15RevokeClusterResponse\"0\n" +
@@ -1767,8 +2164,9 @@ const file_hookfleet_v1_access_proto_rawDesc = "" +
 	"\x10trust_bundle_pem\x18\x03 \x01(\fR\x0etrustBundlePem\x12\x14\n" +
 	"\x05token\x18\x04 \x01(\tR\x05token\"'\n" +
 	"\x11RevokeUserRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\x14\n" +
-	"\x12RevokeUserResponse\"\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"X\n" +
+	"\x12RevokeUserResponse\x12B\n" +
+	"\x10withdrawn_tokens\x18\x01 \x03(\v2\x17.hookfleet.v1.JoinTokenR\x0fwithdrawnTokens\"\x12\n" +
 	"\x10ListUsersRequest\"=\n" +
 	"\x11ListUsersResponse\x12(\n" +
 	"\x05users\x18\x01 \x03(\v2\x12.hookfleet.v1.UserR\x05users\"\xb1\x01\n" +
@@ -1818,7 +2216,14 @@ const file_hookfleet_v1_access_proto_rawDesc = "" +
 	"\n" +
 	"public_key\x18\x02 \x01(\fR\tpublicKey\x12\x1d\n" +
 	"\n" +
-	"token_hash\x18\x03 \x01(\tR\ttokenHash*I\n" +
+	"token_hash\x18\x03 \x01(\tR\ttokenHash\"\xa3\x01\n" +
+	"\fSignInRecord\x12\x12\n" +
+	"\x04user\x18\x01 \x01(\tR\x04user\x12\x1d\n" +
+	"\n" +
+	"token_hash\x18\x02 \x01(\tR\ttokenHash\x12\x14\n" +
+	"\x05grant\x18\x03 \x01(\tR\x05grant\x124\n" +
+	"\aexpires\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\aexpires\x12\x14\n" +
+	"\x05lease\x18\x05 \x01(\x03R\x05lease*I\n" +
 	"\rRefusalReason\x12\x1e\n" +
 	"\x1aREFUSAL_REASON_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14REFUSAL_REASON_RENEW\x10\x01*U\n" +
@@ -1835,9 +2240,11 @@ const file_hookfleet_v1_access_proto_rawDesc = "" +
 	"\x17ROTATION_PHASE_SWITCHED\x10\x032\x90\x01\n" +
 	"\rEnrollService\x12=\n" +
 	"\x04Join\x12\x19.hookfleet.v1.JoinRequest\x1a\x1a.hookfleet.v1.JoinResponse\x12@\n" +
-	"\x05Renew\x12\x1a.hookfleet.v1.RenewRequest\x1a\x1b.hookfleet.v1.RenewResponse2\xb5\x05\n" +
+	"\x05Renew\x12\x1a.hookfleet.v1.RenewRequest\x1a\x1b.hookfleet.v1.RenewResponse2\xf2\x06\n" +
 	"\rAccessService\x12^\n" +
-	"\x0fCreateJoinToken\x12$.hookfleet.v1.CreateJoinTokenRequest\x1a%.hookfleet.v1.CreateJoinTokenResponse\x12X\n" +
+	"\x0fCreateJoinToken\x12$.hookfleet.v1.CreateJoinTokenRequest\x1a%.hookfleet.v1.CreateJoinTokenResponse\x12[\n" +
+	"\x0eListJoinTokens\x12#.hookfleet.v1.ListJoinTokensRequest\x1a$.hookfleet.v1.ListJoinTokensResponse\x12^\n" +
+	"\x0fRevokeJoinToken\x12$.hookfleet.v1.RevokeJoinTokenRequest\x1a%.hookfleet.v1.RevokeJoinTokenResponse\x12X\n" +
 	"\rRevokeCluster\x12\".hookfleet.v1.RevokeClusterRequest\x1a#.hookfleet.v1.RevokeClusterResponse\x12X\n" +
 	"\rRemoveCluster\x12\".hookfleet.v1.RemoveClusterRequest\x1a#.hookfleet.v1.RemoveClusterResponse\x12O\n" +
 	"\n" +
@@ -1861,7 +2268,7 @@ func file_hookfleet_v1_access_proto_rawDescGZIP() []byte {
 }
 
 var file_hookfleet_v1_access_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_hookfleet_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_hookfleet_v1_access_proto_msgTypes = make([]protoimpl.MessageInfo, 36)
 var file_hookfleet_v1_access_proto_goTypes = []any{
 	(RefusalReason)(0),              // 0: hookfleet.v1.RefusalReason
 	(Role)(0),                       // 1: hookfleet.v1.Role
@@ -1873,80 +2280,97 @@ var file_hookfleet_v1_access_proto_goTypes = []any{
 	(*RenewResponse)(nil),           // 7: hookfleet.v1.RenewResponse
 	(*CreateJoinTokenRequest)(nil),  // 8: hookfleet.v1.CreateJoinTokenRequest
 	(*CreateJoinTokenResponse)(nil), // 9: hookfleet.v1.CreateJoinTokenResponse
-	(*RevokeClusterRequest)(nil),    // 10: hookfleet.v1.RevokeClusterRequest
-	(*RevokeClusterResponse)(nil),   // 11: hookfleet.v1.RevokeClusterResponse
-	(*RemoveClusterRequest)(nil),    // 12: hookfleet.v1.RemoveClusterRequest
-	(*RemoveClusterResponse)(nil),   // 13: hookfleet.v1.RemoveClusterResponse
-	(*User)(nil),                    // 14: hookfleet.v1.User
-	(*CreateUserRequest)(nil),       // 15: hookfleet.v1.CreateUserRequest
-	(*CreateUserResponse)(nil),      // 16: hookfleet.v1.CreateUserResponse
-	(*RevokeUserRequest)(nil),       // 17: hookfleet.v1.RevokeUserRequest
-	(*RevokeUserResponse)(nil),      // 18: hookfleet.v1.RevokeUserResponse
-	(*ListUsersRequest)(nil),        // 19: hookfleet.v1.ListUsersRequest
-	(*ListUsersResponse)(nil),       // 20: hookfleet.v1.ListUsersResponse
-	(*ListAuditLogRequest)(nil),     // 21: hookfleet.v1.ListAuditLogRequest
-	(*ListAuditLogResponse)(nil),    // 22: hookfleet.v1.ListAuditLogResponse
-	(*RotateCARequest)(nil),         // 23: hookfleet.v1.RotateCARequest
-	(*RotateCAResponse)(nil),        // 24: hookfleet.v1.RotateCAResponse
-	(*AuthorityRecord)(nil),         // 25: hookfleet.v1.AuthorityRecord
-	(*CAGeneration)(nil),            // 26: hookfleet.v1.CAGeneration
-	(*SignerRecord)(nil),            // 27: hookfleet.v1.SignerRecord
-	(*JoinTokenRecord)(nil),         // 28: hookfleet.v1.JoinTokenRecord
-	(*UserRecord)(nil),              // 29: hookfleet.v1.UserRecord
-	nil,                             // 30: hookfleet.v1.CreateJoinTokenRequest.LabelsEntry
-	nil,                             // 31: hookfleet.v1.JoinTokenRecord.LabelsEntry
-	(*durationpb.Duration)(nil),     // 32: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),   // 33: google.protobuf.Timestamp
-	(*AuditEntry)(nil),              // 34: hookfleet.v1.AuditEntry
+	(*JoinToken)(nil),               // 10: hookfleet.v1.JoinToken
+	(*ListJoinTokensRequest)(nil),   // 11: hookfleet.v1.ListJoinTokensRequest
+	(*ListJoinTokensResponse)(nil),  // 12: hookfleet.v1.ListJoinTokensResponse
+	(*RevokeJoinTokenRequest)(nil),  // 13: hookfleet.v1.RevokeJoinTokenRequest
+	(*RevokeJoinTokenResponse)(nil), // 14: hookfleet.v1.RevokeJoinTokenResponse
+	(*RevokeClusterRequest)(nil),    // 15: hookfleet.v1.RevokeClusterRequest
+	(*RevokeClusterResponse)(nil),   // 16: hookfleet.v1.RevokeClusterResponse
+	(*RemoveClusterRequest)(nil),    // 17: hookfleet.v1.RemoveClusterRequest
+	(*RemoveClusterResponse)(nil),   // 18: hookfleet.v1.RemoveClusterResponse
+	(*User)(nil),                    // 19: hookfleet.v1.User
+	(*CreateUserRequest)(nil),       // 20: hookfleet.v1.CreateUserRequest
+	(*CreateUserResponse)(nil),      // 21: hookfleet.v1.CreateUserResponse
+	(*RevokeUserRequest)(nil),       // 22: hookfleet.v1.RevokeUserRequest
+	(*RevokeUserResponse)(nil),      // 23: hookfleet.v1.RevokeUserResponse
+	(*ListUsersRequest)(nil),        // 24: hookfleet.v1.ListUsersRequest
+	(*ListUsersResponse)(nil),       // 25: hookfleet.v1.ListUsersResponse
+	(*ListAuditLogRequest)(nil),     // 26: hookfleet.v1.ListAuditLogRequest
+	(*ListAuditLogResponse)(nil),    // 27: hookfleet.v1.ListAuditLogResponse
+	(*RotateCARequest)(nil),         // 28: hookfleet.v1.RotateCARequest
+	(*RotateCAResponse)(nil),        // 29: hookfleet.v1.RotateCAResponse
+	(*AuthorityRecord)(nil),         // 30: hookfleet.v1.AuthorityRecord
+	(*CAGeneration)(nil),            // 31: hookfleet.v1.CAGeneration
+	(*SignerRecord)(nil),            // 32: hookfleet.v1.SignerRecord
+	(*JoinTokenRecord)(nil),         // 33: hookfleet.v1.JoinTokenRecord
+	(*UserRecord)(nil),              // 34: hookfleet.v1.UserRecord
+	(*SignInRecord)(nil),            // 35: hookfleet.v1.SignInRecord
+	nil,                             // 36: hookfleet.v1.CreateJoinTokenRequest.LabelsEntry
+	nil,                             // 37: hookfleet.v1.JoinToken.LabelsEntry
+	nil,                             // 38: hookfleet.v1.JoinTokenRecord.LabelsEntry
+	(*durationpb.Duration)(nil),     // 39: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),   // 40: google.protobuf.Timestamp
+	(*AuditEntry)(nil),              // 41: hookfleet.v1.AuditEntry
 }
 var file_hookfleet_v1_access_proto_depIdxs = []int32{
 	0,  // 0: hookfleet.v1.Refusal.reason:type_name -> hookfleet.v1.RefusalReason
-	32, // 1: hookfleet.v1.RenewResponse.renew_after:type_name -> google.protobuf.Duration
-	30, // 2: hookfleet.v1.CreateJoinTokenRequest.labels:type_name -> hookfleet.v1.CreateJoinTokenRequest.LabelsEntry
-	32, // 3: hookfleet.v1.CreateJoinTokenRequest.ttl:type_name -> google.protobuf.Duration
-	33, // 4: hookfleet.v1.CreateJoinTokenResponse.expires:type_name -> google.protobuf.Timestamp
-	1,  // 5: hookfleet.v1.User.role:type_name -> hookfleet.v1.Role
-	33, // 6: hookfleet.v1.User.created:type_name -> google.protobuf.Timestamp
-	33, // 7: hookfleet.v1.User.expires:type_name -> google.protobuf.Timestamp
-	33, // 8: hookfleet.v1.User.revoked:type_name -> google.protobuf.Timestamp
-	1,  // 9: hookfleet.v1.CreateUserRequest.role:type_name -> hookfleet.v1.Role
-	32, // 10: hookfleet.v1.CreateUserRequest.token_ttl:type_name -> google.protobuf.Duration
-	14, // 11: hookfleet.v1.CreateUserResponse.user:type_name -> hookfleet.v1.User
-	14, // 12: hookfleet.v1.ListUsersResponse.users:type_name -> hookfleet.v1.User
-	33, // 13: hookfleet.v1.ListAuditLogRequest.since:type_name -> google.protobuf.Timestamp
-	34, // 14: hookfleet.v1.ListAuditLogResponse.entries:type_name -> hookfleet.v1.AuditEntry
-	2,  // 15: hookfleet.v1.RotateCAResponse.phase:type_name -> hookfleet.v1.RotationPhase
-	33, // 16: hookfleet.v1.RotateCAResponse.expires:type_name -> google.protobuf.Timestamp
-	26, // 17: hookfleet.v1.AuthorityRecord.generations:type_name -> hookfleet.v1.CAGeneration
-	2,  // 18: hookfleet.v1.AuthorityRecord.phase:type_name -> hookfleet.v1.RotationPhase
-	31, // 19: hookfleet.v1.JoinTokenRecord.labels:type_name -> hookfleet.v1.JoinTokenRecord.LabelsEntry
-	33, // 20: hookfleet.v1.JoinTokenRecord.expires:type_name -> google.protobuf.Timestamp
-	14, // 21: hookfleet.v1.UserRecord.user:type_name -> hookfleet.v1.User
-	4,  // 22: hookfleet.v1.EnrollService.Join:input_type -> hookfleet.v1.JoinRequest
-	6,  // 23: hookfleet.v1.EnrollService.Renew:input_type -> hookfleet.v1.RenewRequest
-	8,  // 24: hookfleet.v1.AccessService.CreateJoinToken:input_type -> hookfleet.v1.CreateJoinTokenRequest
-	10, // 25: hookfleet.v1.AccessService.RevokeCluster:input_type -> hookfleet.v1.RevokeClusterRequest
-	12, // 26: hookfleet.v1.AccessService.RemoveCluster:input_type -> hookfleet.v1.RemoveClusterRequest
-	15, // 27: hookfleet.v1.AccessService.CreateUser:input_type -> hookfleet.v1.CreateUserRequest
-	17, // 28: hookfleet.v1.AccessService.RevokeUser:input_type -> hookfleet.v1.RevokeUserRequest
-	19, // 29: hookfleet.v1.AccessService.ListUsers:input_type -> hookfleet.v1.ListUsersRequest
-	21, // 30: hookfleet.v1.AccessService.ListAuditLog:input_type -> hookfleet.v1.ListAuditLogRequest
-	23, // 31: hookfleet.v1.AccessService.RotateCA:input_type -> hookfleet.v1.RotateCARequest
-	5,  // 32: hookfleet.v1.EnrollService.Join:output_type -> hookfleet.v1.JoinResponse
-	7,  // 33: hookfleet.v1.EnrollService.Renew:output_type -> hookfleet.v1.RenewResponse
-	9,  // 34: hookfleet.v1.AccessService.CreateJoinToken:output_type -> hookfleet.v1.CreateJoinTokenResponse
-	11, // 35: hookfleet.v1.AccessService.RevokeCluster:output_type -> hookfleet.v1.RevokeClusterResponse
-	13, // 36: hookfleet.v1.AccessService.RemoveCluster:output_type -> hookfleet.v1.RemoveClusterResponse
-	16, // 37: hookfleet.v1.AccessService.CreateUser:output_type -> hookfleet.v1.CreateUserResponse
-	18, // 38: hookfleet.v1.AccessService.RevokeUser:output_type -> hookfleet.v1.RevokeUserResponse
-	20, // 39: hookfleet.v1.AccessService.ListUsers:output_type -> hookfleet.v1.ListUsersResponse
-	22, // 40: hookfleet.v1.AccessService.ListAuditLog:output_type -> hookfleet.v1.ListAuditLogResponse
-	24, // 41: hookfleet.v1.AccessService.RotateCA:output_type -> hookfleet.v1.RotateCAResponse
-	32, // [32:42] is the sub-list for method output_type
-	22, // [22:32] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	39, // 1: hookfleet.v1.RenewResponse.renew_after:type_name -> google.protobuf.Duration
+	36, // 2: hookfleet.v1.CreateJoinTokenRequest.labels:type_name -> hookfleet.v1.CreateJoinTokenRequest.LabelsEntry
+	39, // 3: hookfleet.v1.CreateJoinTokenRequest.ttl:type_name -> google.protobuf.Duration
+	40, // 4: hookfleet.v1.CreateJoinTokenResponse.expires:type_name -> google.protobuf.Timestamp
+	37, // 5: hookfleet.v1.JoinToken.labels:type_name -> hookfleet.v1.JoinToken.LabelsEntry
+	40, // 6: hookfleet.v1.JoinToken.expires:type_name -> google.protobuf.Timestamp
+	10, // 7: hookfleet.v1.ListJoinTokensResponse.tokens:type_name -> hookfleet.v1.JoinToken
+	10, // 8: hookfleet.v1.RevokeJoinTokenResponse.token:type_name -> hookfleet.v1.JoinToken
+	1,  // 9: hookfleet.v1.User.role:type_name -> hookfleet.v1.Role
+	40, // 10: hookfleet.v1.User.created:type_name -> google.protobuf.Timestamp
+	40, // 11: hookfleet.v1.User.expires:type_name -> google.protobuf.Timestamp
+	40, // 12: hookfleet.v1.User.revoked:type_name -> google.protobuf.Timestamp
+	1,  // 13: hookfleet.v1.CreateUserRequest.role:type_name -> hookfleet.v1.Role
+	39, // 14: hookfleet.v1.CreateUserRequest.token_ttl:type_name -> google.protobuf.Duration
+	19, // 15: hookfleet.v1.CreateUserResponse.user:type_name -> hookfleet.v1.User
+	10, // 16: hookfleet.v1.RevokeUserResponse.withdrawn_tokens:type_name -> hookfleet.v1.JoinToken
+	19, // 17: hookfleet.v1.ListUsersResponse.users:type_name -> hookfleet.v1.User
+	40, // 18: hookfleet.v1.ListAuditLogRequest.since:type_name -> google.protobuf.Timestamp
+	41, // 19: hookfleet.v1.ListAuditLogResponse.entries:type_name -> hookfleet.v1.AuditEntry
+	2,  // 20: hookfleet.v1.RotateCAResponse.phase:type_name -> hookfleet.v1.RotationPhase
+	40, // 21: hookfleet.v1.RotateCAResponse.expires:type_name -> google.protobuf.Timestamp
+	31, // 22: hookfleet.v1.AuthorityRecord.generations:type_name -> hookfleet.v1.CAGeneration
+	2,  // 23: hookfleet.v1.AuthorityRecord.phase:type_name -> hookfleet.v1.RotationPhase
+	38, // 24: hookfleet.v1.JoinTokenRecord.labels:type_name -> hookfleet.v1.JoinTokenRecord.LabelsEntry
+	40, // 25: hookfleet.v1.JoinTokenRecord.expires:type_name -> google.protobuf.Timestamp
+	19, // 26: hookfleet.v1.UserRecord.user:type_name -> hookfleet.v1.User
+	40, // 27: hookfleet.v1.SignInRecord.expires:type_name -> google.protobuf.Timestamp
+	4,  // 28: hookfleet.v1.EnrollService.Join:input_type -> hookfleet.v1.JoinRequest
+	6,  // 29: hookfleet.v1.EnrollService.Renew:input_type -> hookfleet.v1.RenewRequest
+	8,  // 30: hookfleet.v1.AccessService.CreateJoinToken:input_type -> hookfleet.v1.CreateJoinTokenRequest
+	11, // 31: hookfleet.v1.AccessService.ListJoinTokens:input_type -> hookfleet.v1.ListJoinTokensRequest
+	13, // 32: hookfleet.v1.AccessService.RevokeJoinToken:input_type -> hookfleet.v1.RevokeJoinTokenRequest
+	15, // 33: hookfleet.v1.AccessService.RevokeCluster:input_type -> hookfleet.v1.RevokeClusterRequest
+	17, // 34: hookfleet.v1.AccessService.RemoveCluster:input_type -> hookfleet.v1.RemoveClusterRequest
+	20, // 35: hookfleet.v1.AccessService.CreateUser:input_type -> hookfleet.v1.CreateUserRequest
+	22, // 36: hookfleet.v1.AccessService.RevokeUser:input_type -> hookfleet.v1.RevokeUserRequest
+	24, // 37: hookfleet.v1.AccessService.ListUsers:input_type -> hookfleet.v1.ListUsersRequest
+	26, // 38: hookfleet.v1.AccessService.ListAuditLog:input_type -> hookfleet.v1.ListAuditLogRequest
+	28, // 39: hookfleet.v1.AccessService.RotateCA:input_type -> hookfleet.v1.RotateCARequest
+	5,  // 40: hookfleet.v1.EnrollService.Join:output_type -> hookfleet.v1.JoinResponse
+	7,  // 41: hookfleet.v1.EnrollService.Renew:output_type -> hookfleet.v1.RenewResponse
+	9,  // 42: hookfleet.v1.AccessService.CreateJoinToken:output_type -> hookfleet.v1.CreateJoinTokenResponse
+	12, // 43: hookfleet.v1.AccessService.ListJoinTokens:output_type -> hookfleet.v1.ListJoinTokensResponse
+	14, // 44: hookfleet.v1.AccessService.RevokeJoinToken:output_type -> hookfleet.v1.RevokeJoinTokenResponse
+	16, // 45: hookfleet.v1.AccessService.RevokeCluster:output_type -> hookfleet.v1.RevokeClusterResponse
+	18, // 46: hookfleet.v1.AccessService.RemoveCluster:output_type -> hookfleet.v1.RemoveClusterResponse
+	21, // 47: hookfleet.v1.AccessService.CreateUser:output_type -> hookfleet.v1.CreateUserResponse
+	23, // 48: hookfleet.v1.AccessService.RevokeUser:output_type -> hookfleet.v1.RevokeUserResponse
+	25, // 49: hookfleet.v1.AccessService.ListUsers:output_type -> hookfleet.v1.ListUsersResponse
+	27, // 50: hookfleet.v1.AccessService.ListAuditLog:output_type -> hookfleet.v1.ListAuditLogResponse
+	29, // 51: hookfleet.v1.AccessService.RotateCA:output_type -> hookfleet.v1.RotateCAResponse
+	40, // [40:52] is the sub-list for method output_type
+	28, // [28:40] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_hookfleet_v1_access_proto_init() }
@@ -1955,7 +2379,7 @@ func file_hookfleet_v1_access_proto_init() {
 		return
 	}
 	file_hookfleet_v1_store_proto_init()
-	file_hookfleet_v1_access_proto_msgTypes[12].OneofWrappers = []any{
+	file_hookfleet_v1_access_proto_msgTypes[17].OneofWrappers = []any{
 		(*CreateUserRequest_Csr)(nil),
 		(*CreateUserRequest_TokenTtl)(nil),
 	}
@@ -1965,7 +2389,7 @@ func file_hookfleet_v1_access_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hookfleet_v1_access_proto_rawDesc), len(file_hookfleet_v1_access_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   29,
+			NumMessages:   36,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -44,6 +44,12 @@ func (t JoinToken) Text() string {
 // Hash returns what is stored in place of the token.
 func (t JoinToken) Hash() string { return HashSecret(t.Text()) }
 
+// ID names the token where others may read.
+func (t JoinToken) ID() string { return JoinTokenID(t.Hash()) }
+
+// JoinTokenID returns the ID of the token that has this hash.
+func JoinTokenID(hash string) string { return hash[:min(len(hash), 12)] }
+
 // HashSecret hashes a random secret. With 128 bits of entropy it needs no salt or stretching.
 func HashSecret(secret string) string {
 	sum := sha256.Sum256([]byte(secret))

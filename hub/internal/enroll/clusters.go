@@ -17,48 +17,6 @@ import (
 	"hookfleet.dev/hookfleet/pkg/pki"
 )
 
-const (
-	defaultJoinTTL = day
-	maxJoinTTL     = 90 * day
-)
-
-// CreateJoinToken returns a token that lets one cluster join once.
-func (r *Registry) CreateJoinToken(ctx context.Context, actor string, request *api.CreateJoinTokenRequest) (*api.CreateJoinTokenResponse, error) {
-	name, ttl := request.GetCluster(), defaultJoinTTL
-	if request.Ttl != nil {
-		ttl = request.GetTtl().AsDuration()
-	}
-	if err := checkClusterName(name); err != nil {
-		return nil, err
-	}
-	if err := checkTTL(ttl, maxJoinTTL); err != nil {
-		return nil, err
-	}
-	token := pki.NewJoinToken(name, pki.CertificateKeyID(r.authority.Signer()))
-	record := &api.JoinTokenRecord{
-		Labels: request.GetLabels(), Expires: timestamppb.New(r.now().Add(ttl)), Replace: request.GetReplace(), Creator: actor,
-	}
-	err := r.change(ctx, r.tokens.Follower, func(tx *store.Tx) error {
-		cluster, err := store.Clusters.Get(ctx, r.store, name)
-		if err != nil {
-			return err
-		}
-		// A trial, never committed, tells the operator now what the agent would be told later.
-		if _, err := r.admitted(r.store.Begin(ctx), name, cluster, record); err != nil {
-			return err
-		}
-		joinTokens.Put(tx, tokenName(token), record)
-		tx.Audit(actor, "token create", name, labels.Set(record.GetLabels()).String())
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	return &api.CreateJoinTokenResponse{Token: token.Text(), Expires: record.GetExpires()}, nil
-}
-
-func tokenName(token pki.JoinToken) string { return token.Cluster + "/" + token.Hash() }
-
 func checkClusterName(name string) error {
 	// The name is also the value of a label.
 	if name == "" || len(validation.IsValidLabelValue(name)) > 0 {
@@ -161,7 +119,8 @@ func (r *Registry) redeem(tx *store.Tx, token pki.JoinToken, certificate *x509.C
 	record.UsedBy = key
 	joinTokens.Put(tx, tokenName(token), record)
 	tx.Audit(pki.IdentityOf(certificate).String(), "join", name,
-		strings.TrimSpace(fmt.Sprintf("key %s, token from %s %s", pki.CertificateKeyID(certificate).Short(), record.GetCreator(), labels.Set(cluster.GetLabels()))))
+		strings.TrimSpace(fmt.Sprintf("key %s, token %s from %s %s",
+			pki.CertificateKeyID(certificate).Short(), token.ID(), record.GetCreator(), labels.Set(cluster.GetLabels()))))
 	return nil
 }
 

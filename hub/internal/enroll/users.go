@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto"
 	"crypto/rand"
+	"fmt"
 	"regexp"
 	"slices"
 
@@ -111,8 +112,19 @@ func (r *Registry) active(record *api.UserRecord) bool {
 	return record != nil && record.GetUser().GetRevoked() == nil && r.now().Before(record.GetUser().GetExpires().AsTime())
 }
 
-// RevokeUser refuses a user's key or token from now on. It keeps one administrator.
-func (r *Registry) RevokeUser(ctx context.Context, actor, name string) error {
+// RevokeUser refuses a user's key or token from now on, and withdraws their unused join tokens. It keeps one
+// administrator. Repeating it finishes one that was interrupted.
+func (r *Registry) RevokeUser(ctx context.Context, actor, name string) (withdrawn []*api.JoinToken, err error) {
+	if err := r.markRevoked(ctx, actor, name); err != nil {
+		return nil, err
+	}
+	if withdrawn, err = r.withdrawTokensOf(ctx, actor, name); err != nil {
+		return nil, fmt.Errorf("%s is revoked, but some of their join tokens may be left; repeat the command: %w", name, err)
+	}
+	return withdrawn, nil
+}
+
+func (r *Registry) markRevoked(ctx context.Context, actor, name string) error {
 	return r.change(ctx, r.users.Follower, func(tx *store.Tx) error {
 		record, err := users.Read(tx, name)
 		switch {

@@ -35,6 +35,16 @@ func (s accessService) CreateJoinToken(ctx context.Context, request *api.CreateJ
 	return s.registry.CreateJoinToken(ctx, enroll.CallerFrom(ctx).Name, request)
 }
 
+func (s accessService) ListJoinTokens(ctx context.Context, request *api.ListJoinTokensRequest) (*api.ListJoinTokensResponse, error) {
+	tokens, err := s.registry.JoinTokens(ctx, request)
+	return &api.ListJoinTokensResponse{Tokens: tokens}, err
+}
+
+func (s accessService) RevokeJoinToken(ctx context.Context, request *api.RevokeJoinTokenRequest) (*api.RevokeJoinTokenResponse, error) {
+	token, err := s.registry.RevokeJoinToken(ctx, enroll.CallerFrom(ctx).Name, request.GetId())
+	return &api.RevokeJoinTokenResponse{Token: token}, err
+}
+
 func (s accessService) RevokeCluster(ctx context.Context, request *api.RevokeClusterRequest) (*api.RevokeClusterResponse, error) {
 	return &api.RevokeClusterResponse{}, s.registry.RevokeCluster(ctx, enroll.CallerFrom(ctx).Name, request.GetCluster())
 }
@@ -48,7 +58,8 @@ func (s accessService) CreateUser(ctx context.Context, request *api.CreateUserRe
 }
 
 func (s accessService) RevokeUser(ctx context.Context, request *api.RevokeUserRequest) (*api.RevokeUserResponse, error) {
-	return &api.RevokeUserResponse{}, s.registry.RevokeUser(ctx, enroll.CallerFrom(ctx).Name, request.GetName())
+	withdrawn, err := s.registry.RevokeUser(ctx, enroll.CallerFrom(ctx).Name, request.GetName())
+	return &api.RevokeUserResponse{WithdrawnTokens: withdrawn}, err
 }
 
 func (s accessService) ListUsers(ctx context.Context, _ *api.ListUsersRequest) (*api.ListUsersResponse, error) {

@@ -66,6 +66,8 @@ var audiences = map[string]audience{
 	api.AdminService_SetBreakGlass_FullMethodName:    admins,
 	api.AdminService_Resume_FullMethodName:           admins,
 	api.AccessService_CreateJoinToken_FullMethodName: admins,
+	api.AccessService_ListJoinTokens_FullMethodName:  admins,
+	api.AccessService_RevokeJoinToken_FullMethodName: admins,
 	api.AccessService_RevokeCluster_FullMethodName:   admins,
 	api.AccessService_RemoveCluster_FullMethodName:   admins,
 	api.AccessService_CreateUser_FullMethodName:      admins,
