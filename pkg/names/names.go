@@ -27,7 +27,8 @@ const (
 // ProbeLabel marks the agent's dry run; its value is the probe's nonce.
 const ProbeLabel = "hookfleet.dev/probe"
 
-// The webhook's paths. They never change, since an older pod's 404 would fail closed.
+// The webhook's paths. They never change, since an older pod's 404 would fail closed. The registered ones have a
+// mark before them.
 const (
 	// PathAll evaluates every rule.
 	PathAll = "/validate"

@@ -69,11 +69,13 @@ func denialsAreCountedWithoutHub(t *testing.T, f fleet, member *devfleet.Member)
 	before, _ := objects()
 	client := &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}}
 	defer client.CloseIdleConnections()
+	path, err := member.RegisteredPath(t.Context(), names.PathClosed)
+	require.NoError(t, err)
 	var senders errgroup.Group
 	senders.SetLimit(2)
 	for range *denialsWithoutHub {
 		senders.Go(func() error {
-			response, err := client.Post("https://"+member.WebhookAddress+names.PathClosed, "application/json", strings.NewReader(unownedReview))
+			response, err := client.Post("https://"+member.WebhookAddress+path, "application/json", strings.NewReader(unownedReview))
 			if err != nil {
 				return err
 			}

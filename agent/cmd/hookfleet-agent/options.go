@@ -98,7 +98,7 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 	timings.DurationVar(&o.probeInterval, "probe-interval", 10*time.Second, "time between probes, and before a lasting failure is reported")
 	timings.DurationVar(&o.tlsCheckInterval, "tls-check-interval", 5*time.Second, "time between checks of the TLS settings against the API server")
 	timings.DurationVar(&o.heartbeat, "heartbeat-interval", uplink.DefaultHeartbeat, "time between heartbeats to the hub")
-	timings.DurationVar(&o.settle, "rotation-settle", 30*time.Second, "how long each step of a serving CA's rotation lasts")
+	timings.DurationVar(&o.settle, "rotation-settle", 30*time.Second, "how long each step lasts in replacing the serving CA or the paths' mark")
 	timings.DurationVar(&o.leaseDuration, "lease-duration", 15*time.Second, "how long a dead leader keeps the sync role")
 	timings.VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })
 	flags.AddFlagSet(timings)

@@ -67,6 +67,7 @@ type Controller struct {
 	reachable bool
 	rendered  rendering
 	bundle    []byte
+	mark      string
 
 	published     Status
 	troubledSince time.Time
@@ -141,6 +142,7 @@ func (c *Controller) Reconcile(ctx context.Context, _ reconcile.Request) (reconc
 	}
 	c.prove(p)
 	c.publish(p)
+	c.renewMark(ctx)
 	return reconcile.Result{RequeueAfter: c.nextPass(p)}, nil
 }
 

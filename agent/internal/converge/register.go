@@ -3,6 +3,7 @@ package converge
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 
 	"hookfleet.dev/hookfleet/agent/internal/registration"
@@ -12,9 +13,9 @@ import (
 
 // rendering remembers the hooks for some inputs, since most passes have the same.
 type rendering struct {
-	from, to *registration.Plan
-	bundle   string
-	hooks    registration.Hooks
+	from, to     *registration.Plan
+	bundle, mark string
+	hooks        registration.Hooks
 }
 
 // bridge sends the requests that are about to change class down both paths, before any pod loads the change.
@@ -25,7 +26,7 @@ func (c *Controller) bridge(ctx context.Context, p *pass) {
 	}
 	if bridged := complete.Bridged(c.accepted.policies.plan); bridged.Moving() {
 		// A refusal must not hold up the change, and the next registration reports it.
-		if hooks := c.Acceptor.Site.Render(bridged, c.bundle); c.Registrar.Register(ctx, p.live, hooks) == nil {
+		if hooks := c.hooks(bridged); c.Registrar.Register(ctx, p.live, hooks) == nil {
 			c.Prover.Await(ctx, hooks.Stamp)
 		}
 	}
@@ -77,7 +78,7 @@ func (c *Controller) register(ctx context.Context, p *pass) (stale bool) {
 
 // render returns the hooks on the way from one plan to another, or with neither, those of a suspension.
 func (c *Controller) render(from, to *registration.Plan) registration.Hooks {
-	if last := c.rendered; last.from == from && last.to == to && last.bundle == string(c.bundle) {
+	if last := c.rendered; last.from == from && last.to == to && last.bundle == string(c.bundle) && last.mark == c.mark {
 		return last.hooks
 	}
 	plan := to
@@ -86,11 +87,15 @@ func (c *Controller) render(from, to *registration.Plan) registration.Hooks {
 	} else if from != to {
 		plan = from.Toward(to)
 	}
-	c.rendered = rendering{from: from, to: to, bundle: string(c.bundle), hooks: c.Acceptor.Site.Render(plan, c.bundle)}
+	c.rendered = rendering{from: from, to: to, bundle: string(c.bundle), mark: c.mark, hooks: c.hooks(plan)}
 	return c.rendered.hooks
 }
 
-// certify keeps the serving certificate, and leaves in c.bundle what the hooks must trust.
+func (c *Controller) hooks(plan *registration.Plan) registration.Hooks {
+	return c.Acceptor.Site.Mark(c.Acceptor.Site.Render(plan, c.bundle), c.mark)
+}
+
+// certify keeps the serving certificate, and leaves in c.bundle and c.mark what the hooks must carry.
 func (c *Controller) certify(ctx context.Context, p *pass) {
 	var registered []byte
 	if p.live != nil && len(p.live.Webhooks) > 0 {
@@ -99,12 +104,22 @@ func (c *Controller) certify(ctx context.Context, p *pass) {
 	status, err := c.Keeper.Reconcile(ctx, c.running.saved.GetTls().GetSettings().GetCertificate(), registered, p.servers)
 	if err != nil {
 		if p.fail(certificateFailed(err.Error())); c.bundle == nil && len(registered) > 0 {
-			c.bundle = slices.Clone(registered)
+			c.bundle, c.mark = slices.Clone(registered), c.Acceptor.Site.MarkOf(p.live.Webhooks[0])
 		}
 		return
 	}
-	if c.bundle, p.expires = status.Bundle, status.Expires; status.Problem != "" && p.problem == nil {
+	if c.bundle, c.mark, p.expires = status.Bundle, status.Mark, status.Expires; status.Problem != "" && p.problem == nil {
 		p.problem = certificateFailed(status.Problem)
+	}
+}
+
+// renewMark comes after the proof, so that it delays no change. A new proof follows every outage that was noticed.
+func (c *Controller) renewMark(ctx context.Context) {
+	if c.published.Report.GetPhase() != api.Phase_PHASE_ENFORCED {
+		return
+	}
+	if err := c.Keeper.RenewMark(ctx, c.provedAt); err != nil {
+		slog.Warn("the old mark stays in use", "error", err)
 	}
 }
 

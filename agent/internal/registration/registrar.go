@@ -47,9 +47,9 @@ type Registrar struct {
 	repairs *rate.Limiter
 
 	// What was last found or made right.
-	stamp, resourceVersion string
-	owner                  metav1.OwnerReference
-	excluded               []string
+	stamp, mark, resourceVersion string
+	owner                        metav1.OwnerReference
+	excluded                     []string
 }
 
 // NewRegistrar returns a registrar whose configuration is owned by the named ClusterRole or, without one, by the
@@ -107,7 +107,8 @@ func (r *Registrar) Excluded() []string { return r.excluded }
 func (r *Registrar) Register(ctx context.Context, seen *v1.ValidatingWebhookConfiguration, hooks Hooks) error {
 	owner, err := r.owners.find(ctx, false)
 	current := err == nil && seen != nil && seen.ResourceVersion == r.resourceVersion
-	if current && hooks.Stamp == r.stamp && owner.UID == r.owner.UID {
+	same := hooks.Stamp == r.stamp && hooks.mark == r.mark
+	if current && same && owner.UID == r.owner.UID {
 		return nil
 	}
 	live := seen
@@ -133,11 +134,11 @@ func (r *Registrar) Register(ctx context.Context, seen *v1.ValidatingWebhookConf
 	}
 	wanted, excluded := configuration(live, hooks, owner)
 	if live == nil || !equality.Semantic.DeepEqual(live, wanted) {
-		if err := r.write(ctx, wanted, hooks.Stamp == r.stamp); err != nil {
+		if err := r.write(ctx, wanted, same); err != nil {
 			return err
 		}
 	}
-	r.stamp, r.resourceVersion, r.owner, r.excluded = hooks.Stamp, wanted.ResourceVersion, owner, excluded
+	r.stamp, r.mark, r.resourceVersion, r.owner, r.excluded = hooks.Stamp, hooks.mark, wanted.ResourceVersion, owner, excluded
 	return nil
 }
 

@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	"hookfleet.dev/hookfleet/pkg/breakglass"
 	"hookfleet.dev/hookfleet/pkg/celtext"
@@ -57,8 +58,9 @@ type Site struct {
 // Hooks is a rendered plan.
 type Hooks struct {
 	Webhooks []v1.ValidatingWebhook
-	// Stamp identifies the content. The probe carries it.
+	// Stamp identifies the content, but for the mark, whose replacement needs no new proof. The probe carries it.
 	Stamp string
+	mark  string
 }
 
 // Render returns the plan's hooks with the floor, and the probe's. Every default is filled in, so that they equal
@@ -83,6 +85,29 @@ func (s Site) Render(plan *Plan, bundle []byte) Hooks {
 
 	stamp := fingerprint(s.URL + s.Service + string(bundle) + encoded(&v1.ValidatingWebhookConfiguration{Webhooks: hooks}))
 	return Hooks{Webhooks: append(hooks, s.probeHook(stamp, bundle)), Stamp: stamp}
+}
+
+// Mark returns the hooks with the mark before their fixed paths, where a pod that does not know it passes over it.
+// The probe's gets none, since its failures are reported to the hub.
+func (s Site) Mark(hooks Hooks, mark string) Hooks {
+	if mark == "" {
+		return hooks
+	}
+	hooks.Webhooks, hooks.mark = slices.Clone(hooks.Webhooks), mark
+	for i := range hooks.Webhooks[:len(hooks.Webhooks)-1] {
+		client := &hooks.Webhooks[i].ClientConfig
+		*client = s.client("/"+mark+s.path(*client), client.CABundle)
+	}
+	return hooks
+}
+
+// MarkOf returns the mark of a registered hook, or nothing.
+func (s Site) MarkOf(hook v1.ValidatingWebhook) string {
+	before, _, marked := strings.Cut(s.path(hook.ClientConfig), names.PathAll)
+	if !marked {
+		return ""
+	}
+	return before[strings.LastIndexByte(before, '/')+1:]
 }
 
 // Fits returns an error when the plan's hooks are more than an API server stores.
@@ -110,22 +135,31 @@ func hookName(class string, index int, conversion string) string {
 }
 
 func (s Site) hook(name, path string, policy v1.FailurePolicyType, timeout int32, f filter, bundle []byte) v1.ValidatingWebhook {
-	client := v1.WebhookClientConfig{CABundle: bundle}
-	if s.URL != "" {
-		client.URL = new(strings.TrimSuffix(s.URL, "/") + path)
-	} else {
-		client.Service = &v1.ServiceReference{Namespace: s.Floor.AgentNamespace, Name: s.Service, Port: &s.ServicePort, Path: &path}
-	}
 	match := v1.Exact
 	if f.conversion != "" {
 		match = v1.Equivalent
 	}
 	return v1.ValidatingWebhook{
-		Name: name, ClientConfig: client, Rules: f.rules,
+		Name: name, ClientConfig: s.client(path, bundle), Rules: f.rules,
 		NamespaceSelector: f.namespaces.render(), ObjectSelector: f.objects.render(),
 		FailurePolicy: &policy, TimeoutSeconds: &timeout,
 		MatchPolicy: &match, SideEffects: new(v1.SideEffectClassNone), AdmissionReviewVersions: []string{"v1"},
 	}
+}
+
+func (s Site) client(path string, bundle []byte) v1.WebhookClientConfig {
+	if s.URL != "" {
+		return v1.WebhookClientConfig{CABundle: bundle, URL: new(strings.TrimSuffix(s.URL, "/") + path)}
+	}
+	return v1.WebhookClientConfig{CABundle: bundle, Service: &v1.ServiceReference{Namespace: s.Floor.AgentNamespace, Name: s.Service, Port: &s.ServicePort, Path: &path}}
+}
+
+// path is the reverse of client.
+func (s Site) path(client v1.WebhookClientConfig) string {
+	if client.Service != nil {
+		return ptr.Deref(client.Service.Path, "")
+	}
+	return strings.TrimPrefix(ptr.Deref(client.URL, ""), strings.TrimSuffix(s.URL, "/"))
 }
 
 func addCondition(hook *v1.ValidatingWebhook, name, condition string) {

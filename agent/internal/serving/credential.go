@@ -23,10 +23,11 @@ type credential struct {
 	// leaf is nil unless certPEM and keyPEM are a pair.
 	leaf   *x509.Certificate
 	bundle []*x509.Certificate
+	marks  Marks
 }
 
 func parseCredential(data map[string][]byte) credential {
-	c := credential{bundle: parseCertificates(data[bundleKey])}
+	c := credential{bundle: parseCertificates(data[bundleKey]), marks: parseMarks(data[marksKey])}
 	c.setPair(data[corev1.TLSCertKey], data[corev1.TLSPrivateKeyKey])
 	return c
 }
@@ -45,11 +46,15 @@ func (c *credential) setPair(certPEM, keyPEM []byte) {
 }
 
 func (c credential) data() map[string][]byte {
-	return map[string][]byte{corev1.TLSCertKey: c.certPEM, corev1.TLSPrivateKeyKey: c.keyPEM, bundleKey: pki.EncodeCertificates(c.bundle...)}
+	return map[string][]byte{
+		corev1.TLSCertKey: c.certPEM, corev1.TLSPrivateKeyKey: c.keyPEM, bundleKey: pki.EncodeCertificates(c.bundle...), marksKey: c.marks.encode(),
+	}
 }
 
 func (c credential) status(problem string) Status {
-	return Status{Bundle: pki.EncodeCertificates(c.bundle...), Certificate: Fingerprint(c.leaf), Expires: c.leaf.NotAfter, Problem: problem}
+	return Status{
+		Bundle: pki.EncodeCertificates(c.bundle...), Mark: c.marks.Current, Certificate: Fingerprint(c.leaf), Expires: c.leaf.NotAfter, Problem: problem,
+	}
 }
 
 // verify does what the API server will, and returns the CA of the bundle that vouches for the certificate. Where

@@ -1,5 +1,5 @@
-// Package serving keeps the one certificate that all webhook pods of a cluster present, and the CA bundle by which
-// the API server verifies it.
+// Package serving keeps the one certificate that all webhook pods of a cluster present, the CA bundle by which
+// the API server verifies it, and the marks by which the pods know the API server.
 //
 // A new CA comes in by three steps, so that no request fails: it joins the bundle; once the API servers have the
 // bundle, the certificate is replaced; once every pod presents that, the old CA leaves. Each step is one write of one
@@ -50,8 +50,9 @@ type Options struct {
 
 // Status is what the rest of the sync role needs to know.
 type Status struct {
-	// Bundle is what the webhook configuration must carry.
+	// Bundle and Mark are what the webhook configuration must carry.
 	Bundle []byte
+	Mark   string
 	// Certificate is the fingerprint of what the pods should present.
 	Certificate string
 	Expires     time.Time
@@ -181,6 +182,9 @@ type source interface {
 func (k *Keeper) step(current credential, from source, registered []*x509.Certificate, servers []state.Server) (credential, error) {
 	now, root := k.Now(), from.root()
 	next := current
+	if next.marks.Current == "" {
+		next.marks = Marks{Current: newMark(), Next: newMark(), Since: now}
+	}
 	next.bundle = slices.DeleteFunc(slices.Clone(current.bundle), func(ca *x509.Certificate) bool { return now.After(ca.NotAfter) })
 	if !slices.ContainsFunc(next.bundle, root.Equal) {
 		next.bundle = append(next.bundle, root)

@@ -42,6 +42,8 @@ func TestKeeper(t *testing.T) {
 		"years pass without a failure":    yearsPass,
 		"key type and lifetime":           keyTypeAndLifetime,
 		"what fails is replaced at once":  failingIsReplaced,
+		"marks are renewed":               marksAreRenewed,
+		"damaged marks are replaced":      damagedMarksAreReplaced,
 		"a mounted certificate":           mountedCertificate,
 	} {
 		t.Run(name, func(t *testing.T) {

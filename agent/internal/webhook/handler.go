@@ -40,7 +40,7 @@ func newRoutes(m *metrics) []route {
 	}
 }
 
-// routeOf goes by the end of the path, since a proxy in front of the webhook may add to its start.
+// routeOf goes by the end of the path, since the mark and a proxy in front of the webhook add to its start.
 func (s *Server) routeOf(path string) *route {
 	for i := range s.routes {
 		if strings.HasSuffix(path, s.routes[i].path) {
@@ -48,6 +48,12 @@ func (s *Server) routeOf(path string) *route {
 		}
 	}
 	return nil
+}
+
+// markIn returns the segment before the route's own path.
+func (r *route) markIn(path string) string {
+	before := path[:len(path)-len(r.path)]
+	return before[strings.LastIndexByte(before, '/')+1:]
 }
 
 func (s *Server) handle(w http.ResponseWriter, r *http.Request) {
@@ -111,7 +117,12 @@ func (s *Server) review(r *http.Request, request *engine.Request, route *route, 
 		return reply{allowed: true}
 	}
 	result := current.set.Review(r.Context(), request, route.hooks)
-	s.activity.add(request, &result, current.set.CountedHere(request), current.tallies, start)
+	// Any pod can post a review. Only the API server's may steer a rollout or name a user among the denials.
+	if s.marks.Load().Accept(route.markIn(r.URL.Path)) {
+		s.activity.add(request, &result, current.set.CountedHere(request), current.tallies, start)
+	} else {
+		s.metrics.unmarked.Inc()
+	}
 
 	answer := reply{allowed: true, auditAnnotations: result.AuditAnnotations}
 	switch result.Verdict() {

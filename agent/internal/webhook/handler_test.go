@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"hookfleet.dev/hookfleet/agent/internal/clustercache"
+	"hookfleet.dev/hookfleet/agent/internal/serving"
 	"hookfleet.dev/hookfleet/agent/internal/state"
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/names"
@@ -39,11 +40,13 @@ func BenchmarkHandler(b *testing.B) {
 	server.cluster, err = clustercache.New(b.Context(), &rest.Config{})
 	require.NoError(b, err)
 	require.NoError(b, server.load(&api.SavedState{Assignments: []*api.Assignment{assignment(b, "a", refusing("denied", "Deny"))}}))
+	mark := strings.Repeat("m", 26)
+	server.marks.Store(&serving.Marks{Current: mark})
 	for name, want := range map[string]string{"admitted": `"allowed":true`, "denied": `"allowed":false`} {
 		b.Run(name, func(b *testing.B) {
 			review := reviewOf(name, nil)
 			body, w := strings.NewReader(review), &sink{header: http.Header{}}
-			request := httptest.NewRequest(http.MethodPost, names.PathClosed, body)
+			request := httptest.NewRequest(http.MethodPost, "/"+mark+names.PathClosed, body)
 			b.ReportAllocs()
 			for i := 0; b.Loop(); i++ {
 				body.Reset(review)

@@ -10,9 +10,9 @@ import (
 
 // metrics has no label that a caller can choose, so the number of series is bounded by the policies.
 type metrics struct {
-	reviews, refusals *prometheus.CounterVec
-	duration          *prometheus.HistogramVec
-	handshakeErrors   prometheus.Counter
+	reviews, refusals         *prometheus.CounterVec
+	duration                  *prometheus.HistogramVec
+	handshakeErrors, unmarked prometheus.Counter
 	// readOnScrape cost a review nothing.
 	readOnScrape []prometheus.Collector
 }
@@ -38,6 +38,9 @@ func newMetrics(s *Server) *metrics {
 		handshakeErrors: prometheus.NewCounter(prometheus.CounterOpts{
 			Name: "hookfleet_agent_tls_handshake_errors_total", Help: "Handshakes with the webhook that failed or were refused.",
 		}),
+		unmarked: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "hookfleet_agent_unmarked_reviews_total", Help: "Reviews that were answered but not recorded, as they did not come by a registered path.",
+		}),
 		readOnScrape: []prometheus.Collector{
 			prometheus.NewCounterFunc(prometheus.CounterOpts{
 				Name: "hookfleet_agent_evaluation_errors_total", Help: "Reviews in which a rule could not be evaluated.",
@@ -55,7 +58,7 @@ func newMetrics(s *Server) *metrics {
 }
 
 func (m *metrics) register(registry prometheus.Registerer) (err error) {
-	for _, collector := range append([]prometheus.Collector{m.reviews, m.refusals, m.duration, m.handshakeErrors}, m.readOnScrape...) {
+	for _, collector := range append([]prometheus.Collector{m.reviews, m.refusals, m.duration, m.handshakeErrors, m.unmarked}, m.readOnScrape...) {
 		err = errors.Join(err, registry.Register(collector))
 	}
 	return err

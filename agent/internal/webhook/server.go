@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"hookfleet.dev/hookfleet/agent/internal/clustercache"
+	"hookfleet.dev/hookfleet/agent/internal/serving"
 	"hookfleet.dev/hookfleet/agent/internal/state"
 	"hookfleet.dev/hookfleet/pkg/engine"
 	"hookfleet.dev/hookfleet/pkg/tlspolicy"
@@ -72,6 +73,7 @@ type Server struct {
 
 	snapshot    atomic.Pointer[snapshot]
 	certificate atomic.Pointer[tls.Certificate]
+	marks       atomic.Pointer[serving.Marks]
 	draining    atomic.Bool
 
 	mu                       sync.Mutex
@@ -89,6 +91,7 @@ func New(options Options) (*Server, error) {
 		activity: newActivity(cmp.Or[io.Writer](options.DenialLog, os.Stdout)),
 		receiver: newReceiver(),
 	}
+	s.marks.Store(&serving.Marks{})
 	s.builtIn = engine.AgentNamespacePolicy(options.Store.Namespace)
 	s.builtInTally = &tally{revisionKey: revisionKey{policy: s.builtIn.Name()}}
 	s.reporter = options.Store.NewReporter(options.Process, s.report)

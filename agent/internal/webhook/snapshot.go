@@ -56,6 +56,7 @@ func (s *Server) follow(ctx context.Context, running *sync.WaitGroup) <-chan str
 		s.options.Store.WatchSecret(ctx, names.ServingSecret, func(secret *corev1.Secret) {
 			certificate, err := serving.Load(secret)
 			if err == nil {
+				s.marks.Store(new(serving.LoadMarks(secret)))
 				s.certificate.Store(certificate)
 			}
 			s.note(&s.certificateErr, err, secret == nil && s.certificate.Load() == nil)
