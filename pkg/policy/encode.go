@@ -2,18 +2,15 @@
 package policy
 
 import (
-	"bytes"
-	"compress/gzip"
 	"errors"
 	"fmt"
-	"io"
 
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protopath"
 	"google.golang.org/protobuf/reflect/protorange"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/packed"
 )
 
 // Limits of one policy.
@@ -33,40 +30,27 @@ var errOverMaxBytes = fmt.Errorf("%w: the limit is %d MiB; split it into several
 
 // Encode returns the form in which a policy is stored and sent. One build encodes equal policies to equal bytes.
 func Encode(p *api.Policy) ([]byte, error) {
-	plain, err := proto.MarshalOptions{Deterministic: true}.Marshal(p)
-	if err != nil {
-		return nil, fmt.Errorf("encoding policy %q: %w", p.GetName(), err)
-	}
-	if len(plain) > MaxBytes {
+	body, err := packed.Marshal(p, MaxBytes)
+	switch {
+	case errors.Is(err, packed.ErrTooLarge):
 		return nil, errOverMaxBytes
-	}
-	var body bytes.Buffer
-	compressor := gzip.NewWriter(&body)
-	_, _ = compressor.Write(plain) // A buffer takes every write.
-	_ = compressor.Close()
-	if body.Len() > MaxEncodedBytes {
+	case err != nil:
+		return nil, fmt.Errorf("encoding policy %q: %w", p.GetName(), err)
+	case len(body) > MaxEncodedBytes:
 		return nil, fmt.Errorf("%w: it compresses to %d KiB and the limit is %d KiB; split it into several policies",
-			ErrTooLarge, (body.Len()+1023)>>10, MaxEncodedBytes>>10)
+			ErrTooLarge, (len(body)+1023)>>10, MaxEncodedBytes>>10)
 	}
-	return body.Bytes(), nil
+	return body, nil
 }
 
 // Decode reverses Encode. It refuses fields that this version does not know, since enforcing the rest of such a
 // policy could allow what its author meant to deny.
 func Decode(body []byte) (*api.Policy, error) {
-	decompressor, err := gzip.NewReader(bytes.NewReader(body))
-	if err != nil {
-		return nil, fmt.Errorf("decompressing the policy: %w", err)
-	}
-	plain, err := io.ReadAll(io.LimitReader(decompressor, MaxBytes+1))
-	if err != nil {
-		return nil, fmt.Errorf("decompressing the policy: %w", err)
-	}
-	if len(plain) > MaxBytes {
-		return nil, errOverMaxBytes
-	}
 	p := &api.Policy{}
-	if err := proto.Unmarshal(plain, p); err != nil {
+	switch err := packed.Unmarshal(body, p, MaxBytes); {
+	case errors.Is(err, packed.ErrTooLarge):
+		return nil, errOverMaxBytes
+	case err != nil:
 		return nil, fmt.Errorf("decoding the policy: %w", err)
 	}
 	if err := refuseUnknownFields(p); err != nil {

@@ -1,18 +1,13 @@
 package hardening
 
 import (
-	"bytes"
-	"compress/gzip"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"maps"
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/timestamppb"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -21,6 +16,7 @@ import (
 	"hookfleet.dev/hookfleet/agent/internal/state"
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/hardening"
+	"hookfleet.dev/hookfleet/pkg/packed"
 )
 
 const (
@@ -58,14 +54,9 @@ func loadMemory(ctx context.Context, store state.Store) (*memory, error) {
 	return m, nil
 }
 
-func decodeMemory(packed []byte) (*api.HardeningMemory, error) {
-	reader, err := gzip.NewReader(bytes.NewReader(packed))
-	if err != nil {
-		return nil, err
-	}
-	data, err := io.ReadAll(io.LimitReader(reader, maxMemoryBytes))
+func decodeMemory(data []byte) (*api.HardeningMemory, error) {
 	saved := &api.HardeningMemory{}
-	return saved, errors.Join(err, proto.Unmarshal(data, saved))
+	return saved, packed.Unmarshal(data, saved, maxMemoryBytes)
 }
 
 // observe records the checks that passed on a node before and fail there now, and returns how many. A check that
@@ -117,18 +108,12 @@ func (m *memory) save(ctx context.Context) error {
 		return nil
 	}
 	// Sorted, the nodes repeat each other, and compress to a few bytes each.
-	data, err := proto.MarshalOptions{Deterministic: true}.Marshal(m.HardeningMemory)
+	data, err := packed.Marshal(m.HardeningMemory, maxMemoryBytes)
 	if err != nil {
 		return err
 	}
-	var packed bytes.Buffer
-	writer := gzip.NewWriter(&packed)
-	_, err = writer.Write(data)
-	if err := errors.Join(err, writer.Close()); err != nil {
-		return err
-	}
 	err = m.store.PutConfigMap(ctx, &corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Name: memoryConfigMap}, BinaryData: map[string][]byte{memoryKey: packed.Bytes()},
+		ObjectMeta: metav1.ObjectMeta{Name: memoryConfigMap}, BinaryData: map[string][]byte{memoryKey: data},
 	})
 	m.unsaved = err != nil
 	return err

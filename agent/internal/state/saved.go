@@ -3,14 +3,11 @@
 package state
 
 import (
-	"bytes"
-	"compress/gzip"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
 
 	"google.golang.org/protobuf/proto"
 	corev1 "k8s.io/api/core/v1"
@@ -19,6 +16,7 @@ import (
 
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/names"
+	"hookfleet.dev/hookfleet/pkg/packed"
 )
 
 // FormatVersion is the newest format of the saved state that this agent reads, and the one it writes.
@@ -59,52 +57,26 @@ func Seal(saved *api.SavedState) error {
 
 // Encode returns a sealed state as the Secret holds it.
 func Encode(saved *api.SavedState) ([]byte, error) {
-	content, err := proto.Marshal(saved)
-	if err != nil {
+	data, err := packed.Marshal(saved, maxUnpackedBytes)
+	switch {
+	case errors.Is(err, packed.ErrTooLarge), len(data) > corev1.MaxSecretSize:
+		return nil, ErrTooLarge
+	case err != nil:
 		return nil, fmt.Errorf("encode the saved state: %w", err)
 	}
-	var packed bytes.Buffer
-	writer, _ := gzip.NewWriterLevel(&packed, gzip.BestSpeed) // Fails only for an unknown level.
-	_, err = writer.Write(content)
-	if err = errors.Join(err, writer.Close()); err != nil {
-		return nil, fmt.Errorf("compress the saved state: %w", err)
-	}
-	if packed.Len() > corev1.MaxSecretSize || len(content) > maxUnpackedBytes {
-		return nil, ErrTooLarge
-	}
-	return packed.Bytes(), nil
+	return data, nil
 }
 
 // Decode is the reverse of Encode.
 func Decode(data []byte) (*api.SavedState, error) {
-	saved, err := unpack(data)
-	switch {
+	saved := &api.SavedState{}
+	switch err := packed.Unmarshal(data, saved, maxUnpackedBytes); {
 	case err != nil:
 		return nil, fmt.Errorf("the saved state in Secret %s is corrupt: %w", names.StateSecret, err)
+	case saved.FormatVersion == 0:
+		return nil, fmt.Errorf("the saved state in Secret %s is corrupt: it has no format version", names.StateSecret)
 	case saved.FormatVersion > FormatVersion:
 		return nil, fmt.Errorf("%w: it has format %d and this agent reads up to %d", ErrNewerFormat, saved.FormatVersion, FormatVersion)
-	}
-	return saved, nil
-}
-
-func unpack(data []byte) (*api.SavedState, error) {
-	reader, err := gzip.NewReader(bytes.NewReader(data))
-	if err != nil {
-		return nil, err
-	}
-	content, err := io.ReadAll(io.LimitReader(reader, maxUnpackedBytes+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(content) > maxUnpackedBytes {
-		return nil, ErrTooLarge
-	}
-	saved := &api.SavedState{}
-	if err := proto.Unmarshal(content, saved); err != nil {
-		return nil, err
-	}
-	if saved.FormatVersion == 0 {
-		return nil, errors.New("it has no format version")
 	}
 	return saved, nil
 }

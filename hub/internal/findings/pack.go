@@ -1,12 +1,8 @@
 package findings
 
 import (
-	"bytes"
 	"cmp"
-	"compress/gzip"
-	"io"
 	"slices"
-	"sync"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protopath"
@@ -15,48 +11,24 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/packed"
 )
 
-// packer has one compressor for all streams, since each takes most of a megabyte.
-type packer struct {
-	mu     sync.Mutex
-	writer *gzip.Writer
-}
-
 // pack compresses a report, cutting it until it fits the limit.
-func (p *packer) pack(findings *api.Findings, limit int) []byte {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.writer == nil {
-		p.writer = gzip.NewWriter(nil)
-	}
+func pack(findings *api.Findings, limit int) []byte {
 	findings = proto.CloneOf(findings)
 	scrub(findings)
 	for ; ; halve(findings) {
-		if proto.Size(findings) > maxReportBytes {
-			continue
-		}
-		var packed bytes.Buffer
-		p.writer.Reset(&packed)
-		_, _ = p.writer.Write(encode(findings)) // A buffer takes everything.
-		_ = p.writer.Close()
-		if packed.Len() <= limit {
-			return bytes.Clone(packed.Bytes())
+		// Its text came through protobuf, so only its size can be wrong.
+		if body, err := packed.Marshal(findings, maxReportBytes); err == nil && len(body) <= limit {
+			return body
 		}
 	}
 }
 
 func unpack(body []byte) (*api.Findings, error) {
-	reader, err := gzip.NewReader(bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	encoded, err := io.ReadAll(io.LimitReader(reader, maxReportBytes))
-	if err != nil {
-		return nil, err
-	}
 	findings := &api.Findings{}
-	return findings, proto.Unmarshal(encoded, findings)
+	return findings, packed.Unmarshal(body, findings, maxReportBytes)
 }
 
 // halve drops the less important half of a report's lists, and says so in it. Repeated, it leaves next to nothing.

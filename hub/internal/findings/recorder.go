@@ -42,9 +42,10 @@ type Recorder struct {
 	log      *slog.Logger
 	now      func() time.Time
 	metrics  metrics
-	packer   packer
-	stop     context.CancelFunc
-	stopped  chan struct{}
+	// packing keeps a burst of reports from taking a compressor each.
+	packing sync.Mutex
+	stop    context.CancelFunc
+	stopped chan struct{}
 
 	mu      sync.Mutex
 	pending pending
@@ -108,7 +109,9 @@ func (r *Recorder) RecordFindings(cluster string, findings *api.Findings) {
 	if repeats(latest, digest, now) {
 		return
 	}
-	report := &api.StoredFindings{Body: r.packer.pack(findings, limit), Digest: digest, Received: now.Unix()}
+	r.packing.Lock()
+	report := &api.StoredFindings{Body: pack(findings, limit), Digest: digest, Received: now.Unix()}
+	r.packing.Unlock()
 	report.Problems, report.Incomplete = assess(findings)
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -73,7 +73,7 @@ func TestLargeReportIsCutAndSaysSo(t *testing.T) {
 
 	for _, limit := range []int{reportLimit(0), reportLimit(reportBudget)} {
 		cut := func(findings *api.Findings) *api.Findings {
-			body := new(packer).pack(findings, limit)
+			body := pack(findings, limit)
 			assert.LessOrEqual(t, len(body), limit)
 			findings, err := unpack(body)
 			require.NoError(t, err)
@@ -103,7 +103,6 @@ func FuzzPack(f *testing.F) {
 	odd.GetViolations().Gaps = []*api.ScanGap{{Reason: strings.Repeat("reason ", 20)}}
 	f.Add(encode(odd))
 	f.Add(append(encode(violations(time.Now(), 1)), "\xfa\x07\x03new"...))
-	var p packer
 	f.Fuzz(func(t *testing.T, encoded []byte) {
 		findings := &api.Findings{}
 		if proto.Unmarshal(encoded, findings) != nil {
@@ -112,7 +111,7 @@ func FuzzPack(f *testing.F) {
 		if _, ok := kindOf(findings); !ok {
 			return
 		}
-		unpacked, err := unpack(p.pack(findings, 160))
+		unpacked, err := unpack(pack(findings, 160))
 		require.NoError(t, err)
 		_, err = protojson.Marshal(unpacked)
 		require.NoError(t, err)
