@@ -25,6 +25,8 @@ type LoadOptions struct {
 	Clusters *api.ClusterSelector
 	// Offline is for policies that are only evaluated. They need neither a name nor clusters.
 	Offline bool
+	// AllowMissingParams accepts a binding that denies for want of parameters. Offline does too.
+	AllowMissingParams bool
 	// Note is told of the files and documents that were passed over.
 	Note func(message string)
 	// NoteCaveats has Note told of the policies' Caveats too.
@@ -166,6 +168,9 @@ func (s *source) build(opts LoadOptions, definitions apiserver.Definitions, inco
 		}
 	}
 	s.policy, s.compiled, s.problems = p, compiled, problems
+	if len(problems) == 0 && compiled != nil && !incomplete && !opts.Offline && !opts.AllowMissingParams {
+		s.problems = s.missingParams()
+	}
 }
 
 // complete fills in the name and the clusters from the command line.

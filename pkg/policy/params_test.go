@@ -51,7 +51,7 @@ func TestParametersAreStoredAsAClusterWould(t *testing.T) {
 
 		printed, err := policy.YAML(got[0])
 		require.NoError(t, err, name)
-		again, err := policy.Parse("p.yaml", printed, policy.LoadOptions{})
+		again, err := policy.Parse("p.yaml", printed, policy.LoadOptions{AllowMissingParams: true})
 		require.NoError(t, err, name)
 		requireSameBytes(t, got[0], again[0])
 	}

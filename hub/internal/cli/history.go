@@ -49,7 +49,7 @@ func newHistoryCommand(a *app) *cobra.Command {
 }
 
 func newDiffCommand(a *app) *cobra.Command {
-	var source policyFlags
+	source := policyFlags{options: policy.LoadOptions{AllowMissingParams: true}}
 	request := &api.DiffRevisionsRequest{}
 	cmd := &cobra.Command{
 		Use:   "diff [NAME]",

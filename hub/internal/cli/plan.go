@@ -17,7 +17,7 @@ import (
 
 func newPlanCommand(a *app) *cobra.Command {
 	var (
-		source  = policyFlags{noteCaveats: true}
+		source  policyFlags
 		timeout time.Duration
 	)
 	cmd := &cobra.Command{
@@ -60,7 +60,7 @@ did not answer. Violations alone do not change the exit code.`,
 			return a.printPlans(all)
 		},
 	}
-	source.addTo(cmd)
+	source.addToChange(cmd)
 	a.addOutputFlag(cmd)
 	cmd.Flags().DurationVar(&timeout, "timeout", 2*time.Minute, "how long to wait for the clusters' answers")
 	return cmd

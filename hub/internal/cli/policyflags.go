@@ -48,9 +48,9 @@ func (c *clusterFlags) parse() (*api.ClusterSelector, error) {
 
 // policyFlags tell where policies are read from.
 type policyFlags struct {
-	files       []string
-	clusters    clusterFlags
-	noteCaveats bool
+	files    []string
+	clusters clusterFlags
+	options  policy.LoadOptions
 }
 
 func (p *policyFlags) addTo(cmd *cobra.Command) {
@@ -58,12 +58,21 @@ func (p *policyFlags) addTo(cmd *cobra.Command) {
 	p.clusters.addTo(cmd)
 }
 
+// addToChange is addTo for the commands that store policies, or tell what storing them would do.
+func (p *policyFlags) addToChange(cmd *cobra.Command) {
+	p.addTo(cmd)
+	p.options.NoteCaveats = true
+	cmd.Flags().BoolVar(&p.options.AllowMissingParams, "allow-missing-params", false,
+		"accept a binding that denies requests because the files hold no parameters for them")
+}
+
 // load reads and validates the policies. args may hold a name.
 func (p *policyFlags) load(a *app, args []string) ([]*api.PolicyChange, error) {
 	if len(p.files) == 0 {
 		return nil, errors.New("name the policy's file or folder with -f")
 	}
-	options := policy.LoadOptions{Note: a.remark, NoteCaveats: p.noteCaveats}
+	options := p.options
+	options.Note = a.remark
 	if len(args) > 0 {
 		options.Name = args[0]
 	}

@@ -7,13 +7,15 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/policy"
 )
 
 func newSetPolicyCommand(a *app) *cobra.Command {
 	var (
-		source  = policyFlags{noteCaveats: true}
+		source  policyFlags
 		wait    waitFlags
 		force   bool
 		request = &api.SetPoliciesRequest{}
@@ -45,7 +47,7 @@ Without a FleetPolicy, give a NAME, and --cluster, --clusters or --all-clusters.
 			return a.setPolicies(cmd.Context(), h, request, wait)
 		},
 	}
-	source.addTo(cmd)
+	source.addToChange(cmd)
 	wait.addTo(cmd)
 	a.addOutputFlag(cmd)
 	cmd.Flags().StringVarP(&request.Message, "message", "m", "", "why, for the history")
@@ -77,7 +79,7 @@ func (a *app) setPolicies(ctx context.Context, h hub, request *api.SetPoliciesRe
 		}
 		observers = append(observers, observeRevision(h, outcome.GetRevision()))
 	}
-	if !wait.enabled && !request.GetDryRun() {
+	if !request.GetDryRun() {
 		a.noteStages(request, response)
 	}
 	for _, name := range response.GetPruned() {
@@ -86,16 +88,24 @@ func (a *app) setPolicies(ctx context.Context, h hub, request *api.SetPoliciesRe
 	return a.wait(ctx, h, wait, observers...)
 }
 
-// noteStages keeps "stored" from being read as "on its way to every cluster".
+// noteStages keeps "stored" from being read as "on its way to every cluster", and a long wait from seeming hung.
 func (a *app) noteStages(request *api.SetPoliciesRequest, response *api.SetPoliciesResponse) {
-	staged := map[string]bool{}
+	rollouts := map[string]*api.RolloutSpec{}
 	for _, change := range request.GetChanges() {
-		rollout := change.GetPolicy().GetSpec().GetRollout()
-		staged[change.GetPolicy().GetName()] = len(rollout.GetWaves()) > 0 || rollout.GetShadow() != ""
+		rollouts[change.GetPolicy().GetName()] = change.GetPolicy().GetSpec().GetRollout()
 	}
 	for _, outcome := range response.GetOutcomes() {
-		if name := outcome.GetPolicy(); staged[name] && !outcome.GetUnchanged() {
-			a.note("note: %s rolls out in stages; `hubctl rollout status %s` shows how far it is", name, name)
+		name, rollout := outcome.GetPolicy(), rollouts[outcome.GetPolicy()]
+		least := policy.Duration(rollout.GetShadow())
+		for _, wave := range rollout.GetWaves() {
+			least += policy.Duration(wave.GetSoak())
+		}
+		stages := "stages"
+		if least > 0 {
+			stages += " that soak for " + duration.HumanDuration(least)
+		}
+		if (least > 0 || len(rollout.GetWaves()) > 0) && !outcome.GetUnchanged() {
+			a.note("note: %s rolls out in %s; `hubctl rollout status %[1]s` shows how far it is", name, stages)
 		}
 	}
 }
