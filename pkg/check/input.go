@@ -116,13 +116,15 @@ func readInputs(paths []string, stdin io.Reader, opts Options) ([]*input, error)
 		}
 		return in, problems
 	})
+	var tools []*manifest.Document
 	inputs = slices.DeleteFunc(inputs, func(in *input) bool {
 		skip := in.pending != nil && policy.IsToolDocument(in.pending)
 		if skip {
-			opts.note("skipped the %s at %s", in.pending.Kind, in.pending.Place())
+			tools = append(tools, in.pending)
 		}
 		return skip
 	})
+	policy.NoteSkipped(tools, func(text string) { opts.note("%s", text) })
 	_, found := resolve(inputs, opts, true)
 	if problems = append(problems, found...); len(inputs)+len(problems) == 0 {
 		return nil, fmt.Errorf("found no objects in %s", manifest.DescribePaths(paths))

@@ -1,6 +1,8 @@
 package policy
 
 import (
+	"fmt"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -30,23 +32,39 @@ func IsToolDocument(d *manifest.Document) bool {
 	return d.APIVersion == APIVersion && d.Kind == TestKind || groupOf(d) == "kustomize.config.k8s.io"
 }
 
+// NoteSkipped tells of tool documents, in one note for each kind.
+func NoteSkipped(tools []*manifest.Document, note func(string)) {
+	byKind := map[string][]*manifest.Document{}
+	for _, d := range tools {
+		byKind[d.Kind] = append(byKind[d.Kind], d)
+	}
+	for _, kind := range slices.Sorted(maps.Keys(byKind)) {
+		text := "skipped the " + kind + " at " + byKind[kind][0].Place()
+		if more := len(byKind[kind]) - 1; more > 0 {
+			text += fmt.Sprintf(", and %d more", more)
+		}
+		note(text)
+	}
+}
+
 // group sorts documents into policies. Every document ends up in a policy, in a problem or in a note.
 func group(documents []*manifest.Document, note func(string)) ([]*source, manifest.Problems) {
 	var sources []*source
-	var standard []*manifest.Document
+	var standard, tools []*manifest.Document
 	var problems manifest.Problems
 	params := paramKinds(documents)
 	for _, d := range documents {
 		if d.APIVersion == APIVersion && d.Kind == Kind {
 			sources = append(sources, &source{head: d})
 		} else if IsToolDocument(d) {
-			note("skipped the " + d.Kind + " at " + d.Place())
+			tools = append(tools, d)
 		} else if problem, foreign := refuseForeign(d); foreign && !params[admissionv1.ParamKind{APIVersion: d.APIVersion, Kind: d.Kind}] {
 			problems = append(problems, problem)
 		} else {
 			standard = append(standard, d)
 		}
 	}
+	NoteSkipped(tools, note)
 	if len(sources) == 0 && len(standard) > 0 {
 		sources = []*source{{}}
 	}
