@@ -6,11 +6,13 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"hookfleet.dev/hookfleet/pkg/api"
 )
@@ -23,6 +25,10 @@ func outcome(o observation) string {
 		return "arrived but not ended"
 	case o.ended:
 		return "failed"
+	case o.stalled != "":
+		return "stalled"
+	case o.scheduled:
+		return "scheduled"
 	default:
 		return "waiting"
 	}
@@ -43,6 +49,13 @@ func TestWaitJudgesARevision(t *testing.T) {
 		p.Stable, p.Candidate, p.Rollout = stable, candidate, &api.RolloutStatus{State: state}
 		return p
 	}
+	soaking := rolling(older, ours, api.RolloutState_ROLLOUT_STATE_SOAKING)
+	soaking.Rollout.SoakEnds = timestamppb.Now()
+	awaitingOffline := func(later uint32) *api.PolicyStatus {
+		p := rolling(older, ours, api.RolloutState_ROLLOUT_STATE_PROGRESSING)
+		p.Rollout.Reason, p.Rollout.Waves = "waiting until", []*api.WaveStatus{{Clusters: 2, Enforced: 1, Offline: 1}, {Clusters: later}}
+		return p
+	}
 	withdrawing := in(enforced)
 	withdrawing.Withdrawing = 1
 
@@ -53,15 +66,18 @@ func TestWaitJudgesARevision(t *testing.T) {
 		{in(enforced, enforced), "arrived", "baseline revision 2 is enforced on 2 of 2 clusters"},
 		{in(), "arrived", "0 of 0 clusters"},
 		{in(enforced, api.State_STATE_SERVING), "waiting", "1 of 2"},
-		{in(enforced, api.State_STATE_STALE), "waiting", "1 of 2"},
+		{in(enforced, api.State_STATE_STALE), "stalled", "1 of 2"},
 		{in(enforced, api.State_STATE_NOT_ENFORCED), "waiting", "1 of 2"},
 		{in(enforced, api.State_STATE_REJECTED, api.State_STATE_TLS_BLOCKED), "failed", "1 of 3"},
 		{in(api.State_STATE_HELD, api.State_STATE_BREAK_GLASS), "failed", "0 of 2"},
 		{in(api.State_STATE_REJECTED, api.State_STATE_PENDING), "waiting", "0 of 2"},
-		{withdrawing, "waiting", "still runs on 1 that it no longer selects"},
+		{withdrawing, "stalled", "still runs on 1 that it no longer selects"},
 		{rolling(older, ours, api.RolloutState_ROLLOUT_STATE_SHADOW), "waiting", "Shadow"},
-		{rolling(older, ours, api.RolloutState_ROLLOUT_STATE_SOAKING), "waiting", "Soaking"},
-		{rolling(older, ours, api.RolloutState_ROLLOUT_STATE_WAITING), "waiting", "Waiting"},
+		{soaking, "scheduled", "Soaking"},
+		{awaitingOffline(1), "scheduled", "waiting until"},
+		{awaitingOffline(0), "stalled", "waiting until"},
+		{in(api.State_STATE_STALE, api.State_STATE_PENDING), "waiting", "0 of 2"},
+		{rolling(older, ours, api.RolloutState_ROLLOUT_STATE_WAITING), "stalled", "Waiting"},
 		{rolling(older, ours, api.RolloutState_ROLLOUT_STATE_PAUSED), "failed", "Paused; see `hubctl rollout status baseline`"},
 		{rolling(older, ours, api.RolloutState_ROLLOUT_STATE_ROLLED_BACK), "failed", "RolledBack"},
 		{rolling(ours, newer, api.RolloutState_ROLLOUT_STATE_ROLLED_BACK), "arrived", "1 of 1"},
@@ -123,7 +139,8 @@ func TestWaitFollowsBreakGlass(t *testing.T) {
 		{false, []api.State{enforced, glass}, nil, "break-glass is in force"},
 		{false, []api.State{api.State_STATE_REJECTED, glass}, nil, "break-glass is in force"},
 		{false, []api.State{api.State_STATE_HELD, glass}, errNegative, "member-1: Held"},
-		{false, []api.State{api.State_STATE_STALE}, errNegative, "gave up waiting"},
+		{false, []api.State{api.State_STATE_STALE}, errNegative, "gets the change when it returns"},
+		{false, []api.State{api.State_STATE_SERVING}, errNegative, "gave up waiting"},
 		{true, []api.State{glass, api.State_STATE_STORED, enforced}, nil, "enforcement is in force"},
 		{true, []api.State{glass, api.State_STATE_REJECTED, enforced}, errNegative, "member-1: Rejected"},
 	} {
@@ -132,6 +149,57 @@ func TestWaitFollowsBreakGlass(t *testing.T) {
 		flags := breakGlassFlags{end: c.end, clusters: clusterFlags{all: true}, wait: waitFlags{enabled: true, timeout: 20 * time.Millisecond}}
 		require.Equal(t, c.want, a.breakGlassThroughHub(t.Context(), hub{script, script}, flags), out.String())
 		assert.Contains(t, out.String(), c.said)
+	}
+}
+
+// tickingHub announces a change every 15 seconds, as an idle hub does.
+type tickingHub struct{ scriptedHub }
+
+func (s *tickingHub) Watch(ctx context.Context, _ *api.WatchRequest, _ ...grpc.CallOption) (api.StatusService_WatchClient, error) {
+	s.ctx = ctx
+	return s, nil
+}
+
+func (s *tickingHub) Recv() (*api.WatchResponse, error) {
+	select {
+	case <-s.ctx.Done():
+		return nil, s.ctx.Err()
+	case <-time.After(15 * time.Second):
+		return &api.WatchResponse{}, nil
+	}
+}
+
+func TestHowLongAWaitLasts(t *testing.T) {
+	const first = 15 * time.Second
+	soak, stuck, offline := observation{headline: "soak", scheduled: true}, observation{headline: "stuck"}, observation{headline: "offline", stalled: "later"}
+	for name, c := range map[string]struct {
+		// Each change stays as it is for three hours, and then arrives.
+		changes       []observation
+		timeout, took time.Duration
+		want          error
+	}{
+		"through any soak":                {[]observation{soak}, 0, 3 * time.Hour, nil},
+		"not without progress":            {[]observation{stuck}, 0, first + movingPatience, errNegative},
+		"briefly for offline clusters":    {[]observation{offline, offline, offline}, 0, first + stalledPatience, errNegative},
+		"for a soak behind a stalled one": {[]observation{offline, soak}, 0, 3 * time.Hour, nil},
+		"a timeout cuts a soak short":     {[]observation{soak}, time.Hour, time.Hour, errNegative},
+		"a timeout waits for a return":    {[]observation{offline}, 4 * time.Hour, 3 * time.Hour, nil},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var out strings.Builder
+			a, started := &app{stdout: &out, stderr: &out, now: time.Now, output: outputTable}, time.Now()
+			var observers []observer
+			for _, change := range c.changes {
+				observers = append(observers, func(context.Context) (observation, error) {
+					if time.Since(started) >= 3*time.Hour {
+						return observation{ended: true, arrived: true}, nil
+					}
+					return change, nil
+				})
+			}
+			assert.Equal(t, c.want, a.wait(t.Context(), hub{nil, &tickingHub{}}, waitFlags{true, c.timeout}, observers...), name)
+			assert.Equal(t, c.took, time.Since(started), name)
+		})
 	}
 }
 

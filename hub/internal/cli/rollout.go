@@ -21,6 +21,7 @@ func newRolloutCommand(a *app) *cobra.Command {
 }
 
 func newSteerCommand(a *app, verb, short string, command api.RolloutCommand) *cobra.Command {
+	var wait waitFlags
 	cmd := &cobra.Command{
 		Use:               verb + " NAME",
 		Short:             short,
@@ -32,8 +33,15 @@ func newSteerCommand(a *app, verb, short string, command api.RolloutCommand) *co
 			if err != nil {
 				return err
 			}
-			return a.print(response.GetPolicy(), func() { a.sayRollout(response.GetPolicy()) })
+			policy := response.GetPolicy()
+			if err := a.print(policy, func() { a.sayRollout(policy) }); err != nil {
+				return err
+			}
+			return a.wait(ctx, h, wait, observeRevision(h, newestRevision(policy)))
 		}),
+	}
+	if command == api.RolloutCommand_ROLLOUT_COMMAND_PROMOTE || command == api.RolloutCommand_ROLLOUT_COMMAND_RESUME {
+		wait.addTo(cmd)
 	}
 	a.addOutputFlag(cmd)
 	return cmd
@@ -44,7 +52,7 @@ func newRolloutStatusCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "status NAME",
 		Short:             "Show a rollout wave by wave",
-		Example:           "  hubctl rollout status baseline --wait --timeout 1h",
+		Example:           "  hubctl rollout status baseline --wait",
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: a.completePolicy(),
 		RunE: a.withHub(func(ctx context.Context, h hub, args []string) error {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,9 +35,10 @@ type waitFlags struct {
 
 func (w *waitFlags) addTo(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&w.enabled, "wait", false, "wait until every cluster concerned has proved the change; exit 1 if one does not")
-	cmd.Flags().DurationVar(&w.timeout, "timeout", 5*time.Minute, "how long --wait waits")
+	cmd.Flags().DurationVar(&w.timeout, "timeout", 0, "how long --wait waits "+
+		"(default: through every soak, but not for offline clusters, a manual gate, or 5m without progress)")
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
-		if cmd.Flags().Changed("timeout") && !w.enabled || w.timeout <= 0 {
+		if cmd.Flags().Changed("timeout") && (!w.enabled || w.timeout <= 0) {
 			return errors.New("--timeout goes with --wait, and must be above zero")
 		}
 		return nil
@@ -53,6 +55,12 @@ type observation struct {
 	more     uint32
 	// ended is set when waiting longer would change nothing, and arrived when that is good.
 	ended, arrived bool
+	// stalled is set when only a person, or a cluster's return, can take the change further. It says what comes next.
+	stalled string
+	// scheduled is set while the hub's clock runs towards the next step, as in a soak.
+	scheduled bool
+	// delay explains a wait that the policy's soak times would not lead one to expect.
+	delay string
 }
 
 // observer looks at one change.
@@ -64,23 +72,25 @@ func (a *app) wait(ctx context.Context, h hub, flags waitFlags, observers ...obs
 		return nil
 	}
 	started := a.now()
-	waiting, cancel := context.WithTimeout(ctx, flags.timeout)
-	defer cancel()
-	display := a.progress()
+	waiting, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	timer := time.AfterFunc(cmp.Or(flags.timeout, movingPatience), giveUp)
+	defer timer.Stop()
+	display, pace := a.progress(), pace{headlines: map[string]bool{}}
 	seen := make([]observation, len(observers))
-	next := 0 // the first change that has not ended
 	err := follow(waiting, h, func(ctx context.Context) (bool, error) {
-		for ; next < len(observers); next++ {
-			latest, err := a.observe(ctx, observers[next])
-			if err != nil {
-				return false, err
-			}
-			if seen[next] = latest; !latest.ended {
-				display.show(latest.progressLines()...)
-				return false, nil
-			}
+		latest, err := a.observeFirstOpen(ctx, observers, seen)
+		if err != nil || latest == nil {
+			return err == nil, err
 		}
-		return true, nil
+		if latest.delay != "" && !pace.headlines[latest.headline] && terminalWidth(a.stderr) == 0 {
+			a.remark(latest.delay)
+		}
+		if more := pace.allow(*latest); more > 0 && flags.timeout == 0 {
+			timer.Reset(more)
+		}
+		display.show(latest.progressLines()...)
+		return false, nil
 	})
 	display.clear()
 	if err != nil && ctx.Err() != nil {
@@ -93,12 +103,63 @@ func (a *app) wait(ctx context.Context, h hub, flags waitFlags, observers ...obs
 	// Changes behind the one that timed out have not been looked at, and may well have arrived.
 	last, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	for ; next < len(observers); next++ {
-		if seen[next], err = a.observe(last, observers[next]); err != nil {
-			return err
+	for i := range seen {
+		if !seen[i].ended {
+			if seen[i], err = a.observe(last, observers[i]); err != nil {
+				return err
+			}
 		}
 	}
 	return a.reportWait(seen, a.now().Sub(started))
+}
+
+// observeFirstOpen updates seen, and returns the first change that is still moving, or else the first that is stalled.
+// It returns nil when all have ended.
+func (a *app) observeFirstOpen(ctx context.Context, observers []observer, seen []observation) (open *observation, err error) {
+	for i, look := range observers {
+		if seen[i].ended {
+			continue
+		}
+		if seen[i], err = a.observe(ctx, look); err != nil {
+			seen[i] = observation{}
+			return nil, err
+		}
+		if o := &seen[i]; !o.ended && o.stalled == "" {
+			return o, nil
+		} else if !o.ended {
+			open = cmp.Or(open, o)
+		}
+	}
+	return open, nil
+}
+
+// How long a wait without --timeout goes on while nothing changes.
+const (
+	movingPatience = 5 * time.Minute
+	// stalledPatience lets an agent that has only lost its connection come back.
+	stalledPatience = 20 * time.Second
+)
+
+// pace decides how long a wait without --timeout lasts.
+type pace struct {
+	// headlines are those seen so far. Returning to one, as a flapping cluster does, is no progress.
+	headlines  map[string]bool
+	wasStalled bool
+}
+
+// allow returns the time to wait from now, or zero to keep the deadline.
+func (p *pace) allow(o observation) time.Duration {
+	stalled := o.stalled != ""
+	changed := !p.headlines[o.headline] || stalled != p.wasStalled
+	p.headlines[o.headline], p.wasStalled = true, stalled
+	switch {
+	case stalled && changed:
+		return stalledPatience
+	case !stalled && (changed || o.scheduled):
+		return movingPatience
+	default:
+		return 0
+	}
 }
 
 // observe concludes nothing from a hub that is cut off from its store.
@@ -122,6 +183,8 @@ func (a *app) reportWait(seen []observation, took time.Duration) error {
 			tell("%s (%s)", o.headline, took.Round(time.Millisecond))
 		case o.ended:
 			tell("%s", o.headline)
+		case o.stalled != "":
+			tell("%s; %s", o.headline, o.stalled)
 		default:
 			tell("%s; gave up waiting after %s, but the change goes on", o.headline, took.Round(time.Second))
 		}
@@ -153,7 +216,10 @@ func (o observation) progressLines() []string {
 }
 
 func (o observation) clusterLine(cluster *api.ClusterStatus) string {
-	line := fmt.Sprintf("  %s: %s, %s pods", cluster.GetName(), stateName(stateWith(cluster, o.policy)), describePods(cluster))
+	line := fmt.Sprintf("  %s: %s", cluster.GetName(), stateName(stateWith(cluster, o.policy)))
+	if cluster.GetConnected() {
+		line += ", " + describePods(cluster) + " pods"
+	}
 	if problem := cluster.GetProblem().GetMessage(); problem != "" {
 		line += ": " + problem
 	}
