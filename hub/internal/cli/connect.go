@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/timeout"
@@ -20,12 +23,21 @@ const callTimeout = 2 * time.Minute
 
 // config reads the operator's configuration.
 func (a *app) config() (*hubclient.Config, error) {
-	path := cmp.Or(a.configPath, os.Getenv("HUBCTL_CONFIG"))
-	if path == "" {
-		return nil, errors.New("no hub: give --config FILE or set HUBCTL_CONFIG; " +
-			"the hub writes the first administrator's file, hubctl.yaml, into its data folder")
+	if path := cmp.Or(a.configPath, os.Getenv("HUBCTL_CONFIG")); path != "" {
+		return hubclient.LoadConfig(path)
 	}
-	return hubclient.LoadConfig(path)
+	const advice = "give --config FILE or set HUBCTL_CONFIG\n" +
+		"The hub writes the first administrator's file into its data folder, and `hubctl user create` makes others"
+	dir, err := os.UserConfigDir()
+	if err != nil {
+		return nil, errors.New("no hub: " + advice)
+	}
+	path := filepath.Join(dir, "hookfleet", "hubctl.yaml")
+	config, err := hubclient.LoadConfig(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("no hub: save your config as %s, %s", path, advice)
+	}
+	return config, err
 }
 
 // dial returns the connection to the hub, which Run closes.

@@ -18,7 +18,8 @@ and 2 for unusable input or no hub.`,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.PersistentFlags().StringVar(&a.configPath, "config", "", "`file` with the hub's address and your credential (default $HUBCTL_CONFIG)")
+	root.PersistentFlags().StringVar(&a.configPath, "config", "",
+		"`file` with the hub's address and your credential (default $HUBCTL_CONFIG, else hookfleet/hubctl.yaml in your config folder, such as ~/.config)")
 	addSection := func(title string, commands ...*cobra.Command) {
 		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 		for _, cmd := range commands {

@@ -3,10 +3,12 @@ package cli
 import (
 	"cmp"
 	"context"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/hubclient"
 )
 
 func newStatusCommand(a *app) *cobra.Command {
@@ -96,7 +98,7 @@ Each of those clusters then gets what this hub holds, and loses any policy that 
 			if err != nil {
 				return err
 			}
-			return a.print(response, func() {
+			err = a.print(response, func() {
 				for _, difference := range response.GetDifferences() {
 					for _, change := range difference.GetChanges() {
 						a.say("%s: %s", difference.GetCluster(), change)
@@ -110,9 +112,37 @@ Each of those clusters then gets what this hub holds, and loses any policy that 
 					a.say("resumed, changing %s", changed)
 				}
 			})
+			if err != nil || a.output != outputTable || !request.GetDryRun() || !response.GetWasSuspended() {
+				return err
+			}
+			return a.sayReturningUsers(ctx)
 		}),
 	}
 	a.addOutputFlag(cmd)
 	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "only show how each cluster would change")
 	return cmd
+}
+
+// sayReturningUsers warns that a backup knows nothing of later revocations.
+func (a *app) sayReturningUsers(ctx context.Context) error {
+	access, err := a.access()
+	if err != nil {
+		return err
+	}
+	list, err := access.ListUsers(ctx, &api.ListUsersRequest{})
+	if err != nil {
+		return err
+	}
+	var users []string
+	for _, user := range list.GetUsers() {
+		if user.GetName() != "admin" && user.GetRevoked() == nil && a.now().Before(user.GetExpires().AsTime()) {
+			users = append(users, user.GetName()+" ("+hubclient.RoleName(user.GetRole())+")")
+		}
+	}
+	if len(users) > 0 {
+		a.say("resuming lets these users in again: %s", strings.Join(users, ", "))
+	}
+	a.say("first revoke every user and cluster that was revoked, removed or replaced after the backup; " +
+		"the `restore` entry of `hubctl audit-log` has its time")
+	return nil
 }

@@ -19,7 +19,7 @@ import (
 )
 
 func newTokenCommand(a *app) *cobra.Command {
-	return commandGroup("token", "Let clusters join", newTokenCreateCommand(a))
+	return commandGroup("token", "Let clusters join", newTokenCreateCommand(a), newTokenListCommand(a), newTokenRevokeCommand(a))
 }
 
 func newTokenCreateCommand(a *app) *cobra.Command {

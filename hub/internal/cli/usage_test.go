@@ -13,7 +13,6 @@ import (
 )
 
 func TestMistakesOnTheCommandLineSayWhatToDo(t *testing.T) {
-	t.Setenv("HUBCTL_CONFIG", "")
 	for line, want := range map[string]string{
 		"stauts":                      "unknown command \"stauts\"; did you mean `hubctl status`?\nSee `hubctl --help`\n",
 		"get polices":                 "did you mean `hubctl get policies`?",

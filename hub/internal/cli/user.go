@@ -190,8 +190,24 @@ func newUserRevokeCommand(a *app) *cobra.Command {
 		Short:   "Refuse a user's key or token from now on, and end their open streams",
 		Example: "  hubctl user revoke ci",
 		Args:    cobra.ExactArgs(1),
-		RunE: a.withAccess("%s revoked", func(ctx context.Context, access api.AccessServiceClient, name string) (any, error) {
-			return access.RevokeUser(ctx, &api.RevokeUserRequest{Name: name})
-		}),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			access, err := a.access()
+			if err != nil {
+				return err
+			}
+			reply, err := access.RevokeUser(cmd.Context(), &api.RevokeUserRequest{Name: args[0]})
+			if err != nil {
+				return err
+			}
+			a.say("%s revoked", args[0])
+			var clusters []string
+			for _, token := range reply.GetWithdrawnTokens() {
+				clusters = append(clusters, token.GetCluster())
+			}
+			if len(clusters) > 0 {
+				a.say("withdrew %s, for %s", count(len(clusters), "unused join token"), someNames(clusters))
+			}
+			return nil
+		},
 	}
 }
