@@ -39,6 +39,12 @@ func (s *Service) ListDenials(ctx context.Context, request *api.ListDenialsReque
 			break
 		}
 	}
+	// A held cluster may report on a policy that this hub never had.
+	if len(page.items) == 0 && before == 0 && after == 0 {
+		if err := s.checkPolicyFilter(request.GetPolicy()); err != nil {
+			return nil, err
+		}
+	}
 	totals, dropped := s.findings.Totals(request.GetCluster(), request.GetPolicy())
 	return &api.ListDenialsResponse{
 		Denials: page.items, NextPageToken: page.next, Cursor: strconv.FormatUint(newest, 10),

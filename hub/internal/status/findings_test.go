@@ -48,6 +48,7 @@ func TestDenials(t *testing.T) {
 	refused(r, r.client.ListDenials, &api.ListDenialsRequest{After: "yesterday"}, codes.InvalidArgument, `after: "yesterday" is not from an earlier response`)
 	refused(r, r.client.ListDenials, &api.ListDenialsRequest{Action: "Denied"}, codes.InvalidArgument, "is not Deny, Warn or Audit")
 	refused(r, r.client.ListDenials, &api.ListDenialsRequest{Cluster: "eats"}, codes.NotFound, `no cluster named "eats"`)
+	refused(r, r.client.ListDenials, &api.ListDenialsRequest{Policy: "basline"}, codes.NotFound, `no policy named "basline"`)
 	refused(r, r.client.GetDenialSeries, &api.GetDenialSeriesRequest{Hours: 25}, codes.InvalidArgument, "the hub keeps 24")
 }
 
