@@ -2,8 +2,8 @@ package dashboard
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/tls"
-	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -13,7 +13,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/stretchr/testify/require"
@@ -51,25 +50,18 @@ func (*quietFleet) Watch(_ *api.WatchRequest, stream grpc.ServerStreamingServer[
 // testHub is the hub's HTTPS listener, with a role table of one token.
 type testHub struct {
 	*httptest.Server
-	revoked, unready atomic.Bool
-	clockSkew        atomic.Int64
-	refusedMethods   sync.Map
+	revoked        atomic.Bool
+	refusedMethods sync.Map
+	// sessions holds a user and a grant for each secret.
+	sessions *sync.Map
 }
 
 func startHub(t *testing.T, change ...func(*HubConfig)) *testHub {
 	t.Helper()
-	hub := &testHub{Server: httptest.NewUnstartedServer(nil)}
+	hub := &testHub{Server: httptest.NewUnstartedServer(nil), sessions: &sync.Map{}}
 	config := HubConfig{
-		Status: &quietFleet{}, Authorize: hub.authorize, Metrics: prometheus.NewRegistry(),
+		Status: &quietFleet{}, Access: hub, Metrics: prometheus.NewRegistry(),
 		Flags: Flags{RedirectURL: "https://" + hub.Listener.Addr().String() + callbackPath},
-		Ready: func() error {
-			if hub.unready.Load() {
-				return errors.New("the store does not answer")
-			}
-			return nil
-		},
-		now:             func() time.Time { return time.Now().Add(time.Duration(hub.clockSkew.Load())) },
-		recheckInterval: 10 * time.Millisecond,
 	}
 	for _, apply := range change {
 		apply(&config)
@@ -82,8 +74,42 @@ func startHub(t *testing.T, change ...func(*HubConfig)) *testHub {
 	return hub
 }
 
-func (h *testHub) authorize(r *http.Request, method string) error {
-	if r.Header.Get("Authorization") != "Bearer "+viewerToken || h.revoked.Load() {
+func (h *testHub) Authorize(r *http.Request, method string) error {
+	return h.authorize(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), method)
+}
+
+func (h *testHub) AuthorizeSession(_ context.Context, secret, method string) (user, grant string, err error) {
+	found, ok := h.sessions.Load(secret)
+	if !ok {
+		return "", "", status.Error(codes.Unauthenticated, "your session has ended")
+	}
+	session := found.([2]string)
+	return session[0], session[1], h.authorize(viewerToken, method)
+}
+
+func (h *testHub) SignInWithToken(ctx context.Context, token string) (string, error) {
+	if err := h.authorize(token, entryMethod); err != nil {
+		return "", err
+	}
+	return h.SignInWithGrant(ctx, "wallboard", "")
+}
+
+func (h *testHub) SignInWithGrant(_ context.Context, user, grant string) (string, error) {
+	secret := rand.Text()
+	h.sessions.Store(secret, [2]string{user, grant})
+	return secret, nil
+}
+
+func (h *testHub) SignOut(_ context.Context, secret string) error {
+	h.sessions.Delete(secret)
+	return nil
+}
+
+// replica shares the hub's sessions.
+func (h *testHub) replica(config *HubConfig) { config.Access.(*testHub).sessions = h.sessions }
+
+func (h *testHub) authorize(token, method string) error {
+	if token != viewerToken || h.revoked.Load() {
 		return status.Error(codes.Unauthenticated, "the token is not valid")
 	}
 	if _, refused := h.refusedMethods.Load(method); refused {

@@ -1,9 +1,9 @@
 package dashboard
 
 import (
-	"cmp"
 	"context"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,64 +15,36 @@ import (
 )
 
 const (
-	sessionLifetime = 8 * time.Hour
-	// defaultRecheckInterval bounds how long a stream outlives its credential.
-	defaultRecheckInterval = 5 * time.Second
-	maxTokenBytes          = 1024
+	// recheckInterval bounds how long a stream outlives its credential.
+	recheckInterval = 250 * time.Millisecond
+	maxTokenBytes   = 1024
 	// entryMethod stands for "may read status" where no RPC is known yet.
 	entryMethod = api.StatusService_GetOverview_FullMethodName
 )
 
-// session is the content of the session cookie: a viewer token, or the outcome of an OIDC sign-in.
-type session struct {
-	User  string `json:"user"`
-	Token string `json:"token,omitempty"`
-	// Grant is the --oidc-allow entry that let the user in. Removing the entry ends the session.
-	Grant string `json:"grant,omitempty"`
-}
-
 // guard decides who may use the hub's JSON API.
 type guard struct {
-	authorize       func(r *http.Request, fullMethod string) error
-	sessions        cookie[session]
-	oidc            *oidcSignIn // nil unless configured
-	recheckInterval time.Duration
-}
-
-func newGuard(config HubConfig) (*guard, error) {
-	sealer, err := newSealer(config.SessionKey, config.now)
-	if err != nil {
-		return nil, err
-	}
-	g := &guard{
-		authorize:       config.Authorize,
-		sessions:        cookie[session]{sealer, "__Host-hookfleet-session", sessionLifetime, http.SameSiteStrictMode},
-		recheckInterval: cmp.Or(config.recheckInterval, defaultRecheckInterval),
-	}
-	g.oidc, err = newOIDCSignIn(config.Flags, g.sessions)
-	return g, err
+	access Access
+	oidc   *oidcSignIn // nil unless configured
 }
 
 func (g *guard) check(r *http.Request, method string) error {
-	s, ok := g.sessions.read(r)
-	switch {
-	case !ok || r.Header.Get("Authorization") != "":
-		return g.authorize(r, method)
-	case s.Token != "":
-		return g.authorize(withOnlyToken(r, s.Token), method)
-	case g.oidc != nil && g.oidc.stillAllows(s.Grant):
-		return nil
-	default:
-		return status.Error(codes.Unauthenticated, "your sign-in is no longer valid")
+	if sessionCookie.read(r) == "" || r.Header.Get("Authorization") != "" {
+		return g.access.Authorize(r, method)
 	}
+	_, err := g.checkSession(r, method)
+	if err != nil && len(r.TLS.PeerCertificates) > 0 {
+		return g.access.Authorize(r, method)
+	}
+	return err
 }
 
-// withOnlyToken makes a request's credential the token, and not a certificate that came with it.
-func withOnlyToken(r *http.Request, token string) *http.Request {
-	r = r.Clone(r.Context())
-	r.Header.Set("Authorization", "Bearer "+token)
-	r.TLS = nil
-	return r
+func (g *guard) checkSession(r *http.Request, method string) (user string, err error) {
+	user, grant, err := g.access.AuthorizeSession(r.Context(), sessionCookie.read(r), method)
+	if grant != "" && (g.oidc == nil || !slices.Contains(g.oidc.flags.Allow, grant)) {
+		return "", status.Error(codes.Unauthenticated, "your sign-in is no longer valid")
+	}
+	return user, err
 }
 
 type requestKey struct{}
@@ -103,13 +75,13 @@ func (g *guard) dialOptions() []grpc.DialOption {
 		if err := check(ctx, method); err != nil {
 			return nil, err
 		}
-		return open(whileAllowed(ctx, g.recheckInterval, func() error { return check(ctx, method) }), desc, conn, method, opts...)
+		return open(whileAllowed(ctx, func() error { return check(ctx, method) }), desc, conn, method, opts...)
 	}
 	return []grpc.DialOption{grpc.WithUnaryInterceptor(unary), grpc.WithStreamInterceptor(stream)}
 }
 
 // whileAllowed returns a context that ends when check first fails.
-func whileAllowed(ctx context.Context, interval time.Duration, check func() error) context.Context {
+func whileAllowed(ctx context.Context, check func() error) context.Context {
 	ctx, cancel := context.WithCancel(ctx)
 	go func() {
 		defer cancel()
@@ -117,7 +89,7 @@ func whileAllowed(ctx context.Context, interval time.Duration, check func() erro
 			select {
 			case <-ctx.Done():
 				return
-			case <-time.After(interval):
+			case <-time.After(recheckInterval):
 				if check() != nil {
 					return
 				}
@@ -129,28 +101,40 @@ func whileAllowed(ctx context.Context, interval time.Duration, check func() erro
 
 func (g *guard) routeSignIn(mux *http.ServeMux) {
 	mux.HandleFunc("GET /auth/info", func(w http.ResponseWriter, r *http.Request) {
-		s, _ := g.sessions.read(r)
-		writeJSON(w, http.StatusOK, signInInfo{OIDC: g.oidc != nil, User: s.User})
+		info := signInInfo{OIDC: g.oidc != nil}
+		if sessionCookie.read(r) != "" {
+			info.User, _ = g.checkSession(r, entryMethod) // A session that has ended has no user.
+		}
+		writeJSON(w, http.StatusOK, info)
 	})
 	mux.HandleFunc("POST /auth/token", g.signInWithToken)
-	mux.HandleFunc("POST /auth/sign-out", func(w http.ResponseWriter, _ *http.Request) {
-		g.sessions.clear(w)
-		w.WriteHeader(http.StatusNoContent)
-	})
+	mux.HandleFunc("POST /auth/sign-out", g.signOut)
 	if g.oidc != nil {
 		mux.HandleFunc("GET /auth/oidc", g.oidc.start)
 		mux.HandleFunc("GET "+callbackPath, g.oidc.finish)
 	}
 }
 
-// signInWithToken moves a viewer token into the session cookie, where scripts cannot read it.
+// signInWithToken trades a viewer token for a session, so that the browser need not keep the token.
 func (g *guard) signInWithToken(w http.ResponseWriter, r *http.Request) {
 	r.Body = http.MaxBytesReader(w, r.Body, maxTokenBytes)
-	token := strings.TrimSpace(r.PostFormValue("token"))
-	if err := g.authorize(withOnlyToken(r, token), entryMethod); err != nil {
+	secret, err := g.access.SignInWithToken(r.Context(), strings.TrimSpace(r.PostFormValue("token")))
+	if err != nil {
 		writeError(w, err)
 		return
 	}
-	g.sessions.write(w, session{User: "Viewer token", Token: token})
+	sessionCookie.write(w, secret)
+	w.WriteHeader(http.StatusNoContent)
+}
+
+// signOut takes the cookie even when the store is down: whoever signs out may be leaving a shared machine.
+func (g *guard) signOut(w http.ResponseWriter, r *http.Request) {
+	sessionCookie.clear(w)
+	if user, _ := g.checkSession(r, entryMethod); user != "" {
+		if err := g.access.SignOut(r.Context(), sessionCookie.read(r)); err != nil {
+			writeError(w, err)
+			return
+		}
+	}
 	w.WriteHeader(http.StatusNoContent)
 }

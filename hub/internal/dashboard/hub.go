@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"math"
 	"net"
 	"net/http"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -20,28 +20,33 @@ import (
 
 // HubConfig is what the hub's HTTPS listener serves.
 type HubConfig struct {
-	Status api.StatusServiceServer
-	// Authorize judges a request's client certificate or bearer token by the role table. It returns a gRPC status error.
-	Authorize func(r *http.Request, fullMethod string) error
-	// Ready says why this replica should get no traffic, or returns nil.
-	Ready   func() error
+	Status  api.StatusServiceServer
+	Access  Access
 	Metrics prometheus.Gatherer
-	// SessionKey is 32 secret bytes that all replicas share. Without it, sessions end with the process.
-	SessionKey []byte
-	Flags      Flags
+	Flags   Flags
+	Log     *slog.Logger
+}
 
-	// now and recheckInterval are replaced in tests.
-	now             func() time.Time
-	recheckInterval time.Duration
+// Access judges credentials by the role table, and keeps the sessions of all replicas. Its errors are gRPC statuses.
+type Access interface {
+	// Authorize judges a request's bearer token or client certificate.
+	Authorize(r *http.Request, fullMethod string) error
+	// AuthorizeSession returns no grant for a session that began with a token.
+	AuthorizeSession(ctx context.Context, secret, fullMethod string) (user, grant string, err error)
+	SignInWithToken(ctx context.Context, token string) (secret string, err error)
+	// SignInWithGrant takes the --oidc-allow entry that let the user in.
+	SignInWithGrant(ctx context.Context, user, grant string) (secret string, err error)
+	SignOut(ctx context.Context, secret string) error
 }
 
 // NewHub returns the handler of the hub's HTTPS listener: the JSON API, the dashboard, sign-in, health and metrics.
 // It works until ctx ends.
 func NewHub(ctx context.Context, config HubConfig) (http.Handler, error) {
-	guard, err := newGuard(config)
+	oidc, err := newOIDCSignIn(config)
 	if err != nil {
 		return nil, err
 	}
+	guard := &guard{config.Access, oidc}
 	conn, err := serveInProcess(ctx, config.Status, guard.dialOptions()...)
 	if err != nil {
 		return nil, err
@@ -55,14 +60,10 @@ func NewHub(ctx context.Context, config HubConfig) (http.Handler, error) {
 	guard.routeSignIn(site)
 	// Probes and Prometheus need no credential, so these name no cluster, policy or user.
 	site.Handle("GET /metrics", promhttp.HandlerFor(config.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
-	site.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
-	site.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if err := config.Ready(); err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-			return
-		}
-		_, _ = io.WriteString(w, "ok\n")
-	})
+	// Without its store a replica stays ready, so that someone is left to say that status is stale.
+	for _, probe := range []string{"GET /healthz", "GET /readyz"} {
+		site.HandleFunc(probe, func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
+	}
 	return harden(site), nil
 }
 

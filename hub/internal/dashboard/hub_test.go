@@ -8,7 +8,6 @@ import (
 	"net/url"
 	"regexp"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -93,7 +92,6 @@ func TestTokenSession(t *testing.T) {
 	for name, end := range map[string]func(visitor){
 		"signing out": func(v visitor) { v.send(http.MethodPost, "/auth/sign-out", "") },
 		"revocation":  func(visitor) { hub.revoked.Store(true) },
-		"time":        func(visitor) { hub.clockSkew.Add(int64(sessionLifetime + time.Second)) },
 	} {
 		t.Run("ends by "+name, func(t *testing.T) {
 			hub.revoked.Store(false)
@@ -110,26 +108,11 @@ func TestTokenSession(t *testing.T) {
 	assert.Equal(t, http.StatusUnauthorized, v.get("/api/v1/overview").code)
 }
 
-func TestReplicasShareSessionsByTheirKey(t *testing.T) {
-	withKey := func(config *HubConfig) { config.SessionKey = make([]byte, 32) }
-	v := startHub(t, withKey).visitor(t)
-	require.Equal(t, http.StatusNoContent, v.send(http.MethodPost, "/auth/token", "token="+viewerToken).code)
-
-	v.base = startHub(t, withKey).URL
-	assert.Equal(t, http.StatusOK, v.get("/api/v1/overview").code)
-	v.base = startHub(t).URL
-	assert.Equal(t, http.StatusUnauthorized, v.get("/api/v1/overview").code)
-}
-
 func TestHealthAndThePageArePublic(t *testing.T) {
-	hub := startHub(t)
-	v := hub.visitor(t)
+	v := startHub(t).visitor(t)
 	for _, path := range []string{"/healthz", "/readyz", "/metrics", "/", "/assets/main.js"} {
 		got := v.get(path)
 		assert.Equal(t, http.StatusOK, got.code, path)
 		assert.Equal(t, contentSecurityPolicy, got.header.Get("Content-Security-Policy"), path)
 	}
-	hub.unready.Store(true)
-	assert.Equal(t, http.StatusServiceUnavailable, v.get("/readyz").code)
-	assert.Equal(t, http.StatusOK, v.get("/healthz").code)
 }

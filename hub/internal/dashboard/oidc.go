@@ -8,19 +8,19 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"sync/atomic"
-	"time"
 
 	"github.com/coreos/go-oidc/v3/oidc"
 	"golang.org/x/oauth2"
+	"golang.org/x/time/rate"
 )
 
 const (
-	callbackPath   = "/auth/callback"
-	signInLifetime = 10 * time.Minute
-	maxRouteBytes  = 1024
+	callbackPath  = "/auth/callback"
+	maxRouteBytes = 1024
 )
 
 // Outcomes of a failed sign-in. The web app has a sentence for each, so that no link can make it say anything else.
@@ -32,26 +32,36 @@ const (
 
 // attempt ties the provider's answer to the browser that asked.
 type attempt struct {
-	State    string `json:"state"`
-	Nonce    string `json:"nonce"`
-	Verifier string `json:"verifier"`
-	// Route is the page to return to.
-	Route string `json:"route"`
+	state, nonce, verifier string
+	// route is the page to return to.
+	route string
+}
+
+func (a attempt) encode() string {
+	return url.Values{"state": {a.state}, "nonce": {a.nonce}, "verifier": {a.verifier}, "route": {a.route}}.Encode()
+}
+
+func decodeAttempt(text string) attempt {
+	values, _ := url.ParseQuery(text) // What cannot be read is empty, and matches no answer.
+	return attempt{values.Get("state"), values.Get("nonce"), values.Get("verifier"), values.Get("route")}
 }
 
 // oidcSignIn is the authorization code flow with PKCE.
 type oidcSignIn struct {
-	flags    Flags
-	secret   string
-	client   *http.Client
-	sessions cookie[session]
-	attempts cookie[attempt]
+	flags  Flags
+	secret string
+	client *http.Client
+	access Access
+	log    *slog.Logger
+	// warnings are rationed, since strangers can cause them.
+	warnings *rate.Limiter
 	// provider is discovered at the first sign-in, so that the hub starts while the provider is down.
 	provider atomic.Pointer[oidc.Provider]
 }
 
 // newOIDCSignIn returns nil when the flags ask for no OIDC.
-func newOIDCSignIn(flags Flags, sessions cookie[session]) (*oidcSignIn, error) {
+func newOIDCSignIn(config HubConfig) (*oidcSignIn, error) {
+	flags := config.Flags
 	if flags.Issuer == "" && flags.ClientID == "" && len(flags.Allow) == 0 {
 		return nil, nil
 	}
@@ -61,9 +71,8 @@ func newOIDCSignIn(flags Flags, sessions cookie[session]) (*oidcSignIn, error) {
 		return nil, err
 	}
 	return &oidcSignIn{
-		flags: flags, secret: secret, client: client, sessions: sessions,
-		// Lax, since the provider's redirect comes from another site.
-		attempts: cookie[attempt]{sessions.sealer, "__Host-hookfleet-sign-in", signInLifetime, http.SameSiteLaxMode},
+		flags: flags, secret: secret, client: client, access: config.Access,
+		log: cmp.Or(config.Log, slog.Default()), warnings: rate.NewLimiter(1, 20),
 	}, nil
 }
 
@@ -85,45 +94,50 @@ func (o *oidcSignIn) discover(ctx context.Context) (*oidc.Provider, *oauth2.Conf
 func (o *oidcSignIn) start(w http.ResponseWriter, r *http.Request) {
 	_, config, err := o.discover(r.Context())
 	if err != nil {
-		refuseSignIn(w, r, signInUnavailable, err)
+		o.refuse(w, r, signInUnavailable, err)
 		return
 	}
-	a := attempt{State: rand.Text(), Nonce: rand.Text(), Verifier: oauth2.GenerateVerifier()}
+	a := attempt{state: rand.Text(), nonce: rand.Text(), verifier: oauth2.GenerateVerifier()}
 	if route := r.URL.Query().Get("route"); len(route) <= maxRouteBytes {
-		a.Route = route
+		a.route = route
 	}
-	o.attempts.write(w, a)
-	http.Redirect(w, r, config.AuthCodeURL(a.State, oidc.Nonce(a.Nonce), oauth2.S256ChallengeOption(a.Verifier)), http.StatusSeeOther)
+	attemptCookie.write(w, a.encode())
+	http.Redirect(w, r, config.AuthCodeURL(a.state, oidc.Nonce(a.nonce), oauth2.S256ChallengeOption(a.verifier)), http.StatusSeeOther)
 }
 
 func (o *oidcSignIn) finish(w http.ResponseWriter, r *http.Request) {
-	a, ok := o.attempts.read(r)
-	o.attempts.clear(w)
+	a := decodeAttempt(attemptCookie.read(r))
+	attemptCookie.clear(w)
 	query := r.URL.Query()
-	if !ok || !sameSecret(query.Get("state"), a.State) {
-		refuseSignIn(w, r, signInFailed, errors.New("this browser began no such sign-in, or began it under another host name"))
+	if a.state == "" || !sameSecret(query.Get("state"), a.state) {
+		o.refuse(w, r, signInFailed, errors.New("this browser began no such sign-in, or began it under another host name"))
 		return
 	}
 	if reason := query.Get("error"); reason != "" {
-		refuseSignIn(w, r, signInFailed, fmt.Errorf("the provider answered %.100q", reason))
+		o.refuse(w, r, signInFailed, fmt.Errorf("the provider answered %.100q", reason))
 		return
 	}
 	claims, err := o.redeem(r.Context(), query.Get("code"), a)
 	if err != nil {
-		refuseSignIn(w, r, signInFailed, err)
+		o.refuse(w, r, signInFailed, err)
 		return
 	}
 	email, _ := claims["email"].(string)
 	subject, _ := claims["sub"].(string)
-	s := session{User: cmp.Or(email, subject), Grant: o.grantFor(claims)}
-	if s.Grant == "" {
-		refuseSignIn(w, r, signInNotAllowed, fmt.Errorf("no --oidc-allow entry matches the groups or verified email of %q", s.User))
+	user, grant := cmp.Or(email, subject), o.grantFor(claims)
+	if grant == "" {
+		o.refuse(w, r, signInNotAllowed, fmt.Errorf("no --oidc-allow entry matches the groups or verified email of %q", user))
 		return
 	}
-	slog.Info("dashboard sign-in", "user", s.User, "grant", s.Grant)
-	o.sessions.write(w, s)
+	secret, err := o.access.SignInWithGrant(r.Context(), user, grant)
+	if err != nil {
+		o.refuse(w, r, signInFailed, fmt.Errorf("store the session: %w", err))
+		return
+	}
+	o.log.Info("dashboard sign-in", "user", user, "grant", grant)
+	sessionCookie.write(w, secret)
 	// Not http.Redirect, which would clean the route as if it were a path. As a fragment it cannot leave the site.
-	w.Header().Set("Location", "/#"+a.Route)
+	w.Header().Set("Location", "/#"+a.route)
 	w.WriteHeader(http.StatusSeeOther)
 }
 
@@ -134,16 +148,16 @@ func (o *oidcSignIn) redeem(ctx context.Context, code string, a attempt) (map[st
 		return nil, err
 	}
 	ctx = oidc.ClientContext(ctx, o.client)
-	tokens, err := config.Exchange(ctx, code, oauth2.VerifierOption(a.Verifier))
+	tokens, err := config.Exchange(ctx, code, oauth2.VerifierOption(a.verifier))
 	if err != nil {
 		return nil, fmt.Errorf("redeem the code: %w", err)
 	}
 	raw, _ := tokens.Extra("id_token").(string)
-	token, err := provider.Verifier(&oidc.Config{ClientID: o.flags.ClientID, Now: o.sessions.now}).Verify(ctx, raw)
+	token, err := provider.Verifier(&oidc.Config{ClientID: o.flags.ClientID}).Verify(ctx, raw)
 	if err != nil {
 		return nil, fmt.Errorf("verify the ID token: %w", err)
 	}
-	if !sameSecret(token.Nonce, a.Nonce) {
+	if !sameSecret(token.Nonce, a.nonce) {
 		return nil, errors.New("the ID token was made for another sign-in")
 	}
 	var claims map[string]any
@@ -182,9 +196,9 @@ func lowerASCII(text string) string {
 	}, text)
 }
 
-func (o *oidcSignIn) stillAllows(grant string) bool { return slices.Contains(o.flags.Allow, grant) }
-
-func refuseSignIn(w http.ResponseWriter, r *http.Request, outcome string, cause error) {
-	slog.Warn("dashboard sign-in refused", "error", cause)
+func (o *oidcSignIn) refuse(w http.ResponseWriter, r *http.Request, outcome string, cause error) {
+	if o.warnings.Allow() {
+		o.log.Warn("dashboard sign-in refused", "error", cause)
+	}
 	http.Redirect(w, r, "/#/?sign-in="+outcome, http.StatusSeeOther)
 }

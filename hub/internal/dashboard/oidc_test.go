@@ -20,6 +20,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/oauth2"
+
+	"hookfleet.dev/hookfleet/pkg/api"
 )
 
 type claims = map[string]any
@@ -86,7 +88,6 @@ func (p *provider) allowing(t *testing.T, allow ...string) func(*HubConfig) {
 	require.NoError(t, os.WriteFile(caFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: p.Certificate().Raw}), 0o600))
 	require.NoError(t, os.WriteFile(secretFile, []byte("secret\n"), 0o600))
 	return func(config *HubConfig) {
-		config.SessionKey = make([]byte, 32)
 		config.Flags = Flags{
 			Issuer: p.URL, ClientID: "dashboard", ClientSecretFile: secretFile, CAFile: caFile,
 			RedirectURL: config.Flags.RedirectURL, GroupsClaim: "groups", Allow: allow,
@@ -134,10 +135,16 @@ func TestOIDCLetsInOnlyWhomItShould(t *testing.T) {
 	t.Run("removing the entry ends the session", func(t *testing.T) {
 		v := hub.visitor(t)
 		v.get("/auth/oidc")
-		v.base = startHub(t, p.allowing(t, "group:platform")).URL
+		v.base = startHub(t, hub.replica, p.allowing(t, "group:platform")).URL
 		assert.Equal(t, http.StatusOK, v.get("/api/v1/overview").code)
-		v.base = startHub(t, p.allowing(t, "group:security")).URL
+		v.base = startHub(t, hub.replica, p.allowing(t, "group:security")).URL
 		assert.Equal(t, http.StatusUnauthorized, v.get("/api/v1/overview").code)
+	})
+	t.Run("the role table judges each RPC", func(t *testing.T) {
+		hub.refusedMethods.Store(api.StatusService_ListDenials_FullMethodName, true)
+		v := hub.visitor(t)
+		v.get("/auth/oidc")
+		assert.Equal(t, http.StatusForbidden, v.get("/api/v1/denials").code)
 	})
 	t.Run("a token signed with another key", func(t *testing.T) {
 		p.mu.Lock()

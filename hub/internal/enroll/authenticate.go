@@ -151,7 +151,11 @@ func (r *Registry) registered(certificate *x509.Certificate) (Caller, error) {
 
 // AuthenticateToken returns the viewer that a bearer token belongs to.
 func (r *Registry) AuthenticateToken(ctx context.Context, token string) (Caller, error) {
-	name, hash := strings.TrimPrefix(token[:max(0, strings.LastIndexByte(token, '_'))], viewerTokenPrefix), pki.HashSecret(token)
+	name := strings.TrimPrefix(token[:max(0, strings.LastIndexByte(token, '_'))], viewerTokenPrefix)
+	return r.tokenHolder(ctx, name, pki.HashSecret(token))
+}
+
+func (r *Registry) tokenHolder(ctx context.Context, name, hash string) (Caller, error) {
 	find := func() *api.User {
 		if record := r.users.Get(name); subtle.ConstantTimeCompare([]byte(record.GetTokenHash()), []byte(hash)) == 1 {
 			return record.GetUser()

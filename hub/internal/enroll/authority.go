@@ -56,9 +56,8 @@ type Authority struct {
 type authorityView struct {
 	record *api.AuthorityRecord
 	cas    []*x509.Certificate
-	// ca is nil while this replica lacks the signer's key, and file is where that key comes from.
-	ca   *pki.CA
-	file keyFile
+	// ca is nil while this replica lacks the signer's key.
+	ca *pki.CA
 	// holdsNewest says that this replica has the key of the last CA.
 	holdsNewest bool
 	serving     *tls.Certificate
@@ -236,11 +235,11 @@ func (a *Authority) loadSigner(view *authorityView) error {
 	}
 	generations, signer, newest := view.record.GetGenerations(), view.signer(), len(view.cas)-1
 	_, _, view.holdsNewest = ring.find(view.cas[newest], generations[newest].GetSalt())
-	key, file, found := ring.find(view.cas[signer], generations[signer].GetSalt())
+	key, _, found := ring.find(view.cas[signer], generations[signer].GetSalt())
 	if !found {
 		return missingKey(a.config.Dir, view.cas[signer])
 	}
-	view.ca, view.file = &pki.CA{Certificate: view.cas[signer], Key: key}, file
+	view.ca = &pki.CA{Certificate: view.cas[signer], Key: key}
 	if view.serving != nil && !a.due(view.serving.Leaf, view.ca.Certificate) {
 		return nil
 	}
@@ -335,9 +334,4 @@ func (a *Authority) ClientCAs() *x509.CertPool {
 // GetCertificate is the tls.Config function of that name.
 func (a *Authority) GetCertificate(*tls.ClientHelloInfo) (*tls.Certificate, error) {
 	return a.current.Load().serving, nil
-}
-
-// SharedSecret returns 32 bytes that all replicas, and nobody without the CA folder, can compute.
-func (a *Authority) SharedSecret(purpose string) ([]byte, error) {
-	return a.current.Load().file.secret(nil, purpose)
 }

@@ -109,21 +109,16 @@ func (f keyFile) derive(salt []byte) (crypto.Signer, error) {
 	if len(salt) == 0 {
 		return f.key, nil
 	}
-	scalar, err := f.secret(salt, "CA key")
+	der, err := x509.MarshalPKCS8PrivateKey(f.key)
+	if err != nil {
+		return nil, err
+	}
+	scalar, err := hkdf.Key(sha256.New, der, salt, "hookfleet CA key", 32)
 	if err != nil {
 		return nil, err
 	}
 	// One scalar in 2^32 is out of range. That fails the rotation which drew the salt, before anything is stored.
 	return ecdsa.ParseRawPrivateKey(elliptic.P256(), scalar)
-}
-
-// secret returns 32 bytes that only holders of the file can compute.
-func (f keyFile) secret(salt []byte, purpose string) ([]byte, error) {
-	der, err := x509.MarshalPKCS8PrivateKey(f.key)
-	if err != nil {
-		return nil, err
-	}
-	return hkdf.Key(sha256.New, der, salt, "hookfleet "+purpose, 32)
 }
 
 // CheckKeyFor returns an error unless dir has the key with which a hub restored from these records would sign.

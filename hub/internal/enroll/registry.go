@@ -48,6 +48,7 @@ type Registry struct {
 	clusters *store.Mirror[*api.ClusterRecord]
 	users    *store.Mirror[*api.UserRecord]
 	tokens   *store.Mirror[*api.JoinTokenRecord]
+	signIns  *store.Mirror[*api.SignInRecord]
 
 	joins, guesses *rate.Limiter
 
@@ -77,6 +78,9 @@ func OpenRegistry(ctx context.Context, s *store.Store, authority *Authority, adm
 		return nil, err
 	}
 	if r.tokens, err = joinTokens.Mirror(ctx, s, nil); err != nil {
+		return nil, err
+	}
+	if r.signIns, err = signIns.Mirror(ctx, s, nil); err != nil {
 		return nil, err
 	}
 	return r, nil

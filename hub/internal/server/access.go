@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"context"
+	"strings"
 
 	"hookfleet.dev/hookfleet/hub/internal/enroll"
 	"hookfleet.dev/hookfleet/hub/internal/store"
@@ -83,7 +84,7 @@ func (s accessService) ListAuditLog(ctx context.Context, request *api.ListAuditL
 		if request.Since != nil && entry.GetTime().AsTime().Before(request.GetSince().AsTime()) {
 			break
 		}
-		matches := cmp.Or(request.GetUser(), entry.GetUser()) == entry.GetUser() && cmp.Or(request.GetSubject(), entry.GetSubject()) == entry.GetSubject()
+		matches := cmp.Or(request.GetUser(), entry.GetUser()) == entry.GetUser() && concerns(entry, request.GetSubject())
 		if i == maxAuditPage || matches && len(reply.Entries) == size {
 			reply.NextPageToken = records[i-1].Name
 			break
@@ -93,4 +94,9 @@ func (s accessService) ListAuditLog(ctx context.Context, request *api.ListAuditL
 		}
 	}
 	return reply, nil
+}
+
+// concerns also finds a subject among the several that one change lists.
+func concerns(entry *api.AuditEntry, subject string) bool {
+	return subject == "" || strings.Contains(","+entry.GetSubject()+",", ","+subject+",")
 }

@@ -3,14 +3,15 @@ package server
 import (
 	"context"
 	"errors"
-	"net/http"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/peer"
+	"google.golang.org/grpc/status"
 
 	"hookfleet.dev/hookfleet/hub/internal/enroll"
+	"hookfleet.dev/hookfleet/pkg/pki"
 )
 
 // revocationGrace is how long a revoked caller's handlers get to say why they end, before the connection is cut.
@@ -40,24 +41,22 @@ func (h *Hub) admit(ctx context.Context) (context.Context, error) {
 		return nil, err
 	}
 	conn.accepted()
-	return enroll.WithCaller(ctx, caller), authorize(caller, method)
+	return enroll.WithCaller(ctx, caller), h.authorizeRegistered(ctx, caller, method)
 }
 
-// authorizeHTTP applies the same table to the JSON API, whose callers have a bearer token or a client certificate.
-func (h *Hub) authorizeHTTP(r *http.Request, method string) error {
-	var (
-		caller enroll.Caller
-		err    error
-	)
-	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		caller, err = h.registry.AuthenticateToken(r.Context(), strings.TrimSpace(token))
-	} else {
-		caller, err = h.registry.Authenticate(r.Context(), h.authority.Recognize(r.TLS.PeerCertificates))
-	}
-	if err != nil {
-		return toStatus(err)
+// authorizeRegistered is authorize for a caller whose record is in the store. A backup knows of no revocation that
+// followed it, so until a restored hub is resumed it obeys only the one user whose key its disk can replace.
+func (h *Hub) authorizeRegistered(ctx context.Context, caller enroll.Caller, method string) error {
+	if caller.Kind == pki.KindUser && caller.Name != enroll.FirstAdmin && audiences[method] != keyHolders && h.awaitsResume(ctx) {
+		return status.Errorf(codes.PermissionDenied, "the hub was restored, and until `hubctl resume` only the user %s may call it; "+
+			"`hookfleet-hub recover-admin` writes that user's config", enroll.FirstAdmin)
 	}
 	return authorize(caller, method)
+}
+
+func (h *Hub) awaitsResume(ctx context.Context) bool {
+	// Another replica may have resumed a moment ago.
+	return h.fleet.Suspended() && (h.fleet.Refresh(ctx) != nil || h.fleet.Suspended())
 }
 
 // guardStream ends a stream when its caller's key is revoked, removed or replaced.

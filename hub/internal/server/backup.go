@@ -10,7 +10,10 @@ import (
 	"slices"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"hookfleet.dev/hookfleet/hub/internal/backup"
@@ -34,7 +37,10 @@ func (s backupService) Backup(_ *api.BackupRequest, stream grpc.ServerStreamingS
 	err := backup.Write(chunks, header, func(visit func(*api.BackupRecord) error) error {
 		return s.store.Dump(stream.Context(), func(raw store.Raw) error { return visit(&api.BackupRecord{Key: raw.Key, Value: raw.Value}) })
 	})
-	if err != nil {
+	if errors.Is(err, rpctypes.ErrCompacted) {
+		return status.Error(codes.Aborted, "the download was too slow, and the store no longer has the moment that it began with; "+
+			"run `hubctl backup` nearer to the hub, and into a file rather than a pipe")
+	} else if err != nil {
 		return err
 	}
 	return chunks.Flush()
@@ -76,6 +82,7 @@ func Restore(ctx context.Context, storage Storage, path string) (*api.BackupHead
 	}
 	_, err = s.Update(ctx, func(tx *store.Tx) error {
 		tx.FinishLoad()
+		enroll.VoidJoinTokens(tx)
 		tx.Audit(enroll.HubActor, "restore", filepath.Base(path), "taken "+header.GetTaken().AsTime().Format(time.RFC3339))
 		return fleet.Suspend(tx)
 	})

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/durationpb"
 	"sigs.k8s.io/yaml"
 
 	"hookfleet.dev/hookfleet/hub/internal/enroll"
@@ -255,6 +256,19 @@ func TestUsersAndTheAuditLog(t *testing.T) {
 	assert.Len(t, log("--limit", "0"), 6)
 	assert.Equal(t, changes[1:], log("--subject", "dev"))
 	assert.Equal(t, changes[:1], log("--user", "dev", "--since", "1h"))
+}
+
+func TestTheAuditLogFindsAChangeToSeveralClustersByEach(t *testing.T) {
+	t.Parallel()
+	h := startHub(t)
+	h.join(t, "first")
+	h.join(t, "second")
+	_, err := api.NewAdminServiceClient(h.admin(t)).SetBreakGlass(t.Context(), &api.SetBreakGlassRequest{
+		Clusters: &api.ClusterSelector{All: true}, Duration: durationpb.New(time.Hour), Reason: "outage",
+	})
+	require.NoError(t, err)
+	assert.Contains(t, h.hubctl(t, "audit-log", "--subject", "second"), "outage")
+	assert.NotContains(t, h.hubctl(t, "audit-log", "--subject", "sec"), "outage")
 }
 
 func TestTheAuditLogPages(t *testing.T) {

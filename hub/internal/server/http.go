@@ -19,14 +19,8 @@ import (
 const certificateReloadInterval = 5 * time.Second
 
 func (h *Hub) serveHTTP(ctx context.Context, listener net.Listener) error {
-	sessionKey, err := h.authority.SharedSecret("dashboard sessions")
-	if err != nil {
-		return err
-	}
 	handler, err := dashboard.NewHub(ctx, dashboard.HubConfig{
-		Status: h.status, Authorize: h.authorizeHTTP, Metrics: h.metrics, SessionKey: sessionKey, Flags: h.config.Dashboard,
-		// Without its store a replica stays ready, so that someone is left to say that status is stale.
-		Ready: ctx.Err,
+		Status: h.status, Access: httpAccess{h}, Metrics: h.metrics, Flags: h.config.Dashboard, Log: h.config.Log,
 	})
 	if err != nil {
 		return err
@@ -59,7 +53,7 @@ func (h *Hub) serveHTTP(ctx context.Context, listener net.Listener) error {
 			h.failed <- fmt.Errorf("serve HTTPS: %w", err)
 		}
 	}()
-	// Everything here only reads, so nothing is lost by not waiting.
+	// At worst a sign-in has to be repeated, so nothing is waited for.
 	h.onClose(func() { _ = server.Close() })
 	return nil
 }

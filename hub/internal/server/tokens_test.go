@@ -45,7 +45,8 @@ func TestJoinTokensAreListedAndWithdrawnOnAnyReplica(t *testing.T) {
 	}
 	assertRefused(t, revoke(used.ID()), codes.FailedPrecondition, "hubctl cluster revoke a")
 	require.NoError(t, revoke(leaked.Text()))
-	require.NoError(t, revoke(spare.ID()))
+	assert.Regexp(t, spare.ID()+` +b `, first.hubctl(t, "token", "list"))
+	assert.NotContains(t, first.hubctl(t, "token", "revoke", spare.ID()), spare.Secret)
 	for _, token := range []pki.JoinToken{leaked, spare} {
 		_, err = first.tryJoin(t, token)
 		assertRefused(t, err, codes.Unauthenticated, "does not know this join token")
@@ -70,7 +71,7 @@ func TestRevokingAUserWithdrawsTheirJoinTokens(t *testing.T) {
 		"token", "create", "--cluster", "member", "--replace", "-o", "token"))
 	require.NoError(t, err)
 
-	h.hubctl(t, "user", "revoke", "operator")
+	assert.Contains(t, h.hubctl(t, "user", "revoke", "operator"), "withdrew 1 unused join token")
 	_, err = h.tryJoin(t, kept)
 	assertRefused(t, err, codes.Unauthenticated, "does not know this join token")
 	assert.Equal(t, []string{others.ID()}, h.tokenIDs(t, &api.ListJoinTokensRequest{}))

@@ -52,7 +52,7 @@ export function sidebar({ connection, overview, user }, route) {
 }
 
 async function endSession() {
-  await request("/auth/sign-out", { method: "POST" });
+  await request("/auth/sign-out", { method: "POST" }).catch((error) => alert(`The hub could not end the session: ${error.message}`));
   location.reload();
 }
 
