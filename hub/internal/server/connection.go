@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"math"
 	"net"
@@ -18,7 +19,7 @@ import (
 const (
 	maxUserMessage   = 64 << 20
 	clusterAllowance = 8 << 20
-	// A stranger only joins or checks health, and is never given more.
+	// A stranger only joins or checks health, and is never given more. Nor is a key that has been revoked.
 	strangerAllowance = 128 << 10
 	strangerLifetime  = time.Minute
 )
@@ -30,13 +31,15 @@ var errAllowance = errors.New("the peer has sent more than its allowance")
 type recognizingCredentials struct {
 	credentials.TransportCredentials
 	authority *enroll.Authority
+	registry  *enroll.Registry
 }
 
 // connection is a client's connection, and also its gRPC AuthInfo.
 type connection struct {
 	net.Conn
 	credentials.TLSInfo
-	peer *enroll.Peer
+	peer     *enroll.Peer
+	registry *enroll.Registry
 	// socket can be closed without waiting for a TLS alert to be written.
 	socket net.Conn
 
@@ -49,10 +52,9 @@ func (c recognizingCredentials) ServerHandshake(socket net.Conn) (net.Conn, cred
 	if err != nil {
 		return nil, nil, err
 	}
-	conn := &connection{Conn: secured, TLSInfo: info.(credentials.TLSInfo), socket: socket, allowance: math.MaxInt64}
+	conn := &connection{Conn: secured, TLSInfo: info.(credentials.TLSInfo), registry: c.registry, socket: socket, allowance: math.MaxInt64}
 	conn.peer = c.authority.Recognize(conn.State.PeerCertificates)
 	if conn.peer.Stranger() {
-		conn.allowance = strangerAllowance
 		conn.closeAfter(strangerLifetime)
 	} else if pki.IdentityOf(conn.State.PeerCertificates[0]).Kind == pki.KindCluster {
 		conn.allowance = clusterAllowance
@@ -61,15 +63,21 @@ func (c recognizingCredentials) ServerHandshake(socket net.Conn) (net.Conn, cred
 }
 
 func (c recognizingCredentials) Clone() credentials.TransportCredentials {
-	return recognizingCredentials{c.TransportCredentials.Clone(), c.authority}
+	return recognizingCredentials{c.TransportCredentials.Clone(), c.authority, c.registry}
 }
 
 func (c *connection) Read(buffer []byte) (int, error) {
 	n, err := c.Conn.Read(buffer)
-	if c.received.Add(int64(n)) > c.allowance {
+	if received := c.received.Add(int64(n)); received > c.allowance || received > strangerAllowance && !c.registered() {
 		return 0, errAllowance
 	}
 	return n, err
+}
+
+// registered is asked each time, since a key may be revoked while its connection is open.
+func (c *connection) registered() bool {
+	_, err := c.registry.AuthenticateKey(context.Background(), c.peer)
+	return err == nil
 }
 
 // accepted renews the allowance.

@@ -55,7 +55,7 @@ func (h *Hub) serveGRPC(listener net.Listener) error {
 	recoverer := recovery.WithRecoveryHandler(h.recovered)
 
 	server := grpc.NewServer(append(fleet.ServerOptions(),
-		grpc.Creds(recognizingCredentials{credentials.NewTLS(config), h.authority}),
+		grpc.Creds(recognizingCredentials{credentials.NewTLS(config), h.authority, h.registry}),
 		grpc.ConnectionTimeout(30*time.Second),
 		grpc.MaxRecvMsgSize(maxUserMessage),
 		grpc.MaxHeaderListSize(16<<10),

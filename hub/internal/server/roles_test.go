@@ -119,6 +119,11 @@ func TestLargeMessagesAreForUsersOnly(t *testing.T) {
 	assert.Equal(t, codes.Unauthenticated, send(h.dial(t, member), clusterAllowance/2))
 	assert.Equal(t, codes.Unavailable, send(h.dial(t, member), clusterAllowance))
 	assert.Equal(t, codes.Unauthenticated, send(h.admin(t), clusterAllowance))
+
+	revoked := h.dial(t, loadCredential(t, h.newUser(t, "dev", "admin")))
+	require.NoError(t, overview(t, revoked))
+	h.hubctl(t, "user", "revoke", "dev")
+	assert.Equal(t, codes.Unavailable, send(revoked, strangerAllowance))
 }
 
 // get verifies the hub as curl would, by host name, and returns the status code and body.
