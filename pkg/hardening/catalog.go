@@ -95,6 +95,8 @@ type setting struct {
 	defaults map[Version]string
 	// removed is the first version without the flag, or zero.
 	removed Version
+	// added is the first version with the flag, where that is newer than the sampled ones.
+	added Version
 }
 
 func (s *setting) name() string {
@@ -104,10 +106,23 @@ func (s *setting) name() string {
 	return s.field.path
 }
 
-func (s *setting) removedBy(v Version) bool { return s.removed != 0 && v.orNewest() >= s.removed }
+// missingFrom says why a version does not have the setting, or nothing if it has it or may.
+func (s *setting) missingFrom(v Version) string {
+	switch {
+	case s.removed != 0 && v.orNewest() >= s.removed:
+		return fmt.Sprintf("removed in Kubernetes 1.%d", s.removed)
+	case v != 0 && v < s.added:
+		return fmt.Sprintf("new in Kubernetes 1.%d", s.added)
+	default:
+		return ""
+	}
+}
 
 // defaultIn returns the value of an unset setting. Between the sampled versions it is known only where they agree.
 func (s *setting) defaultIn(v Version) (text string, known bool) {
+	if s.added != 0 {
+		return "", v != 0
+	}
 	old, hasOld := s.defaults[oldestSampled]
 	latest, hasLatest := s.defaults[newestSampled]
 	switch v = v.orNewest(); {
@@ -140,6 +155,9 @@ var formerFlags = []struct {
 	{Kubelet, "cadvisor-port", kindNumber, "4194", 12},
 }
 
+// curvesFlag takes Go's numbers: SecureServingOptions in k8s.io/apiserver. etcd has nothing like it.
+const curvesFlag = "tls-curve-preferences"
+
 // unstatedDefaults are what a program does when its help shows no default.
 var unstatedDefaults = map[string]string{"authorization-mode": "AlwaysAllow", "tls-min-version": "VersionTLS12"}
 
@@ -163,6 +181,9 @@ var catalog = sync.OnceValue(func() map[Component][]*setting {
 		all[f.component] = append(all[f.component], &setting{
 			component: f.component, flag: f.flag, kind: f.kind, removed: f.removed, defaults: map[Version]string{oldestSampled: f.value},
 		})
+	}
+	for _, component := range []Component{APIServer, ControllerManager, Scheduler, Kubelet} {
+		all[component] = append(all[component], &setting{component: component, flag: curvesFlag, kind: kindList, added: 36})
 	}
 	for _, component := range components {
 		all[component] = withConfigFields(component, all[component])

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -207,6 +208,7 @@ func (c *compiler) addTLS(name string, settings *api.TLS, path *field.Path) {
 		versions = append(versions, fmt.Sprintf(map[bool]string{true: "TLS1.%d", false: "VersionTLS1%d"}[component == Etcd], v-tls.VersionTLS10))
 	}
 	c.addStated(lookUp(component, "tls-min-version"), requirement{opOnly, strings.Join(versions, ",")}, path)
+	c.addCurves(component, allowed.Curves(), path)
 	if allowed.MinVersion() >= tls.VersionTLS13 { // Its suites cannot be chosen, and etcd refuses the attempt.
 		return
 	}
@@ -221,6 +223,20 @@ func (c *compiler) addTLS(name string, settings *api.TLS, path *field.Path) {
 	}
 	flag := cmp.Or(map[Component]string{Etcd: "cipher-suites"}[component], "tls-cipher-suites")
 	c.addStated(lookUp(component, flag), requirement{opOnly, strings.Join(suites, ",")}, path)
+}
+
+func (c *compiler) addCurves(component Component, curves []tls.CurveID, path *field.Path) {
+	var numbers []string
+	for _, curve := range curves {
+		numbers = append(numbers, strconv.Itoa(int(curve)))
+	}
+	switch {
+	case len(numbers) == 0:
+	case component == Etcd:
+		c.Notes = append(c.Notes, "hardening: etcd has no setting for curves, so tls.curvePreferences is not required of it")
+	default:
+		c.addStated(lookUp(component, curvesFlag), requirement{opOnly, strings.Join(numbers, ",")}, path)
+	}
 }
 
 func (c *compiler) addStated(s *setting, required requirement, path *field.Path) {

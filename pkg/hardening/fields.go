@@ -21,8 +21,8 @@ type configField struct {
 	kind kind
 	// zeroMeansDefault is set where the component cannot tell "", 0 or 0s from a missing field.
 	zeroMeansDefault bool
-	// boolValues is set for a map such as featureGates.
-	boolValues bool
+	// items is the kind of a list's or a map's values, where that is not text.
+	items kind
 }
 
 // schedulerConfig holds the fields that take the place of flags once the scheduler has --config.
@@ -92,6 +92,8 @@ func withConfigFields(component Component, flags []*setting) []*setting {
 	return flags
 }
 
+var itemKinds = map[reflect.Kind]kind{reflect.Bool: kindBool, reflect.Int32: kindNumber}
+
 func collectFields(t reflect.Type, prefix string, into map[string]*configField) {
 	for name, t := range manifest.JSONFields(t) {
 		field := &configField{path: prefix + name, kind: kindText, zeroMeansDefault: t.Kind() != reflect.Pointer}
@@ -110,9 +112,9 @@ func collectFields(t reflect.Type, prefix string, into map[string]*configField) 
 		case t.Kind() == reflect.Bool:
 			field.kind, field.zeroMeansDefault = kindBool, false
 		case t.Kind() == reflect.Slice:
-			field.kind = kindList
+			field.kind, field.items = kindList, itemKinds[t.Elem().Kind()]
 		case t.Kind() == reflect.Map:
-			field.kind, field.boolValues = kindPairs, t.Elem().Kind() == reflect.Bool
+			field.kind, field.items = kindPairs, itemKinds[t.Elem().Kind()]
 		case zero.CanInt() || zero.CanUint() || zero.CanFloat():
 			field.kind = kindNumber
 		}

@@ -36,7 +36,8 @@ func (g Guarded) Regressions(checks []Check, before, after string) (found []stri
 		if !g.concerns(check) || check.Judge(old[check.Component], version).Status != Pass {
 			continue
 		}
-		if result := check.Judge(edited[check.Component], editedVersion); result.Status == Fail {
+		// The kubelet's ConfigMap tells no version, but a setting that passed is one that the version has.
+		if result := check.Judge(edited[check.Component], cmp.Or(editedVersion, check.settings[0].added)); result.Status == Fail {
 			found = append(found, fmt.Sprintf("data.%s: kubeadm would run %s with %s %.100q, which undoes hardening check %s; %s",
 				g.Key, check.Component, result.Setting, result.Value, check.ID, result.Remedy))
 		}

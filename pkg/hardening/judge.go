@@ -92,13 +92,15 @@ func (c *Check) result(r Result) Result {
 }
 
 func (c *Check) judgeSetting(s *setting, p *Process, version Version) Result {
-	if s.removedBy(version) {
-		return Result{Status: NotApplicable, Source: fmt.Sprintf("removed in Kubernetes 1.%d", s.removed)}
+	if missing := s.missingFrom(version); missing != "" {
+		return Result{Status: NotApplicable, Source: missing}
 	}
 	value := p.effective(s, version)
 	switch {
 	case value.unknown:
 		return Result{Status: Unknown, Source: value.source}
+	case value.defaultUnknown && s.added != 0 && !c.requirement.onlyAsksIfSet():
+		return Result{Status: Unknown, Source: fmt.Sprintf("it is not set, and the version is not known: it is new in Kubernetes 1.%d", s.added)}
 	case value.defaultUnknown && !c.requirement.onlyAsksIfSet():
 		return Result{Status: Unknown, Source: "it is not set, and its default in this version is not known", Remedy: c.remedy(s)}
 	case c.requirement.holds(s.kind, value):

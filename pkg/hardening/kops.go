@@ -3,6 +3,7 @@ package hardening
 import (
 	"errors"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"sync"
@@ -21,12 +22,16 @@ var kopsSections = map[Component]struct{ path, fields string }{
 		disableAdmissionPlugins enableAdmissionPlugins enableAggregatorRouting enableBootstrapTokenAuth profiling:enableProfiling
 		encryptionProviderConfig etcdCaFile etcdCertFile etcdKeyFile featureGates insecureBindAddress insecurePort
 		kubeletCertificateAuthority kubeletClientCertificate kubeletClientKey maxRequestsInflight oidcClientID oidcIssuerURL
+		apiAudiences auditWebhookBatchMaxWait authentication-config:authenticationConfigFile contention-profiling:enableContentionProfiling
+		corsAllowedOrigins eventTTL maxMutatingRequestsInflight requestTimeout strictTransportSecurityDirectives
 		runtimeConfig securePort tlsCertFile tlsCipherSuites tlsMinVersion tlsPrivateKeyFile tokenAuthFile`},
 	ControllerManager: {"spec.kubeControllerManager", `profiling:enableProfiling featureGates tlsCertFile tlsCipherSuites
+		cluster-signing-duration:ClusterSigningDuration contention-profiling:enableContentionProfiling terminatedPodGCThreshold
 		tlsMinVersion tlsPrivateKeyFile useServiceAccountCredentials`},
 	Scheduler: {"spec.kubeScheduler", `profiling:enableProfiling featureGates tlsCertFile tlsPrivateKeyFile`},
 	Kubelet: {"spec.kubelet", `allowedUnsafeSysctls anonymousAuth authenticationTokenWebhook authorizationMode clientCaFile
 		enableDebuggingHandlers eventQPS failSwapOn featureGates hostnameOverride maxPods protectKernelDefaults readOnlyPort
+		containerLogMaxFiles containerLogMaxSize eventBurst pod-max-pids:podPidsLimit seccompDefault tlsCertFile tlsPrivateKeyFile
 		rotateCertificates streamingConnectionIdleTimeout tlsCipherSuites tlsMinVersion`},
 	Proxy: {"spec.kubeProxy", `bindAddress featureGates hostnameOverride metricsBindAddress proxyMode`},
 }
@@ -38,17 +43,25 @@ var kopsOwnFlags = []string{
 	"service-account-private-key-file", "tls-cert-file", "tls-private-key-file",
 }
 
+const kopsAlwaysAllow, kopsRBAC = "spec.authorization.alwaysAllow", "spec.authorization.rbac"
+
+// kopsAuthorizers give the API server's mode where the Cluster states none: KubeAPIServerOptionsBuilder in k8s.io/kops.
+var kopsAuthorizers = map[string]string{kopsAlwaysAllow: "AlwaysAllow", kopsRBAC: "Node,RBAC"}
+
 // kops is a file for `kops replace -f`.
 type kops struct {
 	*yamlFile
 	cluster *yaml.Node
+	// fragment is set when there was no Cluster to start from.
+	fragment bool
 }
 
 func newKops(file *yamlFile) (*kops, Version, error) {
 	if len(file.documents) > 0 && file.first("Cluster") == nil {
 		return nil, 0, errors.New("it holds no kops Cluster")
 	}
-	k := &kops{file, file.ensure(kopsAPIVersion, "Cluster")}
+	k := &kops{yamlFile: file, fragment: len(file.documents) == 0}
+	k.cluster = file.ensure(kopsAPIVersion, "Cluster")
 	if textAt(k.cluster, "apiVersion") != kopsAPIVersion {
 		return nil, 0, errors.New("its Cluster is not of " + kopsAPIVersion)
 	}
@@ -89,6 +102,11 @@ func (k *kops) process(c Component) *Process {
 	p := &Process{Origin: "the Cluster", Flags: map[string]Value{}}
 	for _, flag := range kopsOwnFlags {
 		p.Flags[flag] = Value{Text: "kops' own", Source: "kops"}
+	}
+	for authorizer, mode := range kopsAuthorizers {
+		if c == APIServer && child(k.cluster, authorizer) != nil {
+			p.Flags["authorization-mode"] = Value{Text: mode, Source: authorizer}
+		}
 	}
 	for _, s := range catalog()[c] {
 		for _, path := range kopsPaths()[s] {
@@ -145,12 +163,18 @@ func (k *kops) set(s *setting, value string) error {
 		paths[0] = appendedPlugins
 	case s.flag == "enable-admission-plugins":
 		removeKey(k.cluster, appendedPlugins) // The value includes it.
-	case s.flag == "authorization-mode":
-		valueKind = kindText
+	case s.flag == "enable-bootstrap-token-auth" && kindBool.equal(value, "true"):
+		return errors.New("kops refuses bootstrap tokens")
+	case s.component == APIServer && s.flag == "authorization-mode":
+		// kops goes by spec.authorization too, so the two must agree.
+		if valueKind = kindText; slices.Contains(kindList.items(value), "RBAC") && child(k.cluster, kopsAlwaysAllow) != nil {
+			removeKey(k.cluster, kopsAlwaysAllow)
+			put(k.cluster, kopsRBAC, mapping())
+		}
 	}
 	for i, path := range paths {
 		if i == 0 || child(k.cluster, path) != nil {
-			put(k.cluster, path, typed(valueKind, false, value))
+			put(k.cluster, path, typed(valueKind, "", value))
 		}
 	}
 	return nil
@@ -180,6 +204,26 @@ func (k *kops) finish() ([]byte, []string, error) {
 	if textAt(k.cluster, "spec.kubeAPIServer.auditLogPath") != "" && textAt(k.cluster, "spec.kubeAPIServer.auditPolicyFile") == "" {
 		advice = append(advice, auditPolicyAdvice)
 	}
+	advice = append(advice, k.refusals()...)
+	if textAt(k.cluster, "spec.kubeScheduler.enableProfiling") == "false" {
+		advice = append(advice, "kops gives the scheduler a config file, so it ignores kubeScheduler.enableProfiling: "+
+			"also give `kops create -f` a KubeSchedulerConfiguration with `enableProfiling: false`")
+	}
 	text, err := k.text()
 	return text, advice, err
+}
+
+// refusals tell what kops' validation would object to and only the operator can supply.
+func (k *kops) refusals() (found []string) {
+	if k.fragment {
+		found = append(found, "this is only part of a Cluster, which kops would refuse: give yours, from `kops get cluster -o yaml`, with --merge")
+	}
+	flag := func(field string) string { return textAt(k.cluster, "spec.kubeAPIServer."+field) }
+	if hook, rules := flag("auditWebhookConfigFile"), flag("auditPolicyFile"); hook != "" && (rules == "" || path.Dir(rules) != path.Dir(hook)) {
+		found = append(found, "kops refuses audit-webhook-config-file without an audit-policy-file in the same folder: state one under hardening.settings")
+	}
+	if strings.Contains(flag("authorizationMode"), "Webhook") && flag("authorizationWebhookConfigFile") == "" {
+		found = append(found, "kops refuses the authorization mode Webhook without authorization-webhook-config-file: state it under hardening.settings")
+	}
+	return found
 }

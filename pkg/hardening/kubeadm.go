@@ -149,7 +149,7 @@ func (k *kubeadm) set(s *setting, value string) error {
 		k.args(cluster, section+".extraArgs").set(s.flag, value)
 	case s.field != nil:
 		k.removeKubeletFlag(s) // It would win over the field.
-		put(k.ensure(document[0], document[1]), s.field.path, typed(s.field.kind, s.field.boolValues, value))
+		put(k.ensure(document[0], document[1]), s.field.path, typed(s.field.kind, s.field.items, value))
 	case s.component == Proxy:
 		return errors.New("kubeadm gives kube-proxy no flags: edit the DaemonSet kube-system/kube-proxy after each upgrade")
 	default:

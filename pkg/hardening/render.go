@@ -54,8 +54,8 @@ func Render(checks []Check, target string, existing []byte, version Version) (*R
 				fileChecks = append(fileChecks, check.ID)
 			}
 			for _, s := range check.settings {
-				if s.removedBy(version) {
-					r.Advice = append(r.Advice, fmt.Sprintf("%s is left out: Kubernetes 1.%d removed it", check.ID, s.removed))
+				if missing := s.missingFrom(version); missing != "" {
+					r.Advice = append(r.Advice, fmt.Sprintf("%s is left out: it is %s", check.ID, missing))
 				} else if err := check.satisfy(s, config, version); err != nil {
 					problems[s] = err
 				}
@@ -108,6 +108,9 @@ func (c *Check) satisfy(s *setting, config installer, version Version) error {
 	}
 	if current.unknown {
 		return fmt.Errorf("set it where it comes from (%s)", current.source)
+	}
+	if s.added != 0 && version == 0 {
+		return fmt.Errorf("a version before 1.%d would not start with it: give --kubernetes-version", s.added)
 	}
 	if _, listed := s.defaultIn(version); !listed && len(s.defaults) == 1 && s.removed == 0 {
 		return errors.New("this version may not have the flag, and would not start with it: see its --help, and add it by hand")

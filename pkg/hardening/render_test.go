@@ -107,7 +107,7 @@ metricsBindAddress: 127.0.0.1:10249
 `, string(rendering.Text))
 	assert.Equal(t, []string{"etcd/snapshot-count: etcd snapshot-count must not be set; " +
 		"kubeadm always sets it: take it out with a patch, in the folder that patches.directory names"}, rendering.Unmet)
-	assert.Contains(t, rendering.Advice, "kube-apiserver/insecure-port is left out: Kubernetes 1.24 removed it")
+	assert.Contains(t, rendering.Advice, "kube-apiserver/insecure-port is left out: it is removed in Kubernetes 1.24")
 }
 
 func TestKubeadmsOlderFormat(t *testing.T) {
@@ -142,6 +142,43 @@ spec:
 	assert.Contains(t, string(rendering.Text), "appendAdmissionPlugins:\n    - NodeRestriction")
 	assert.Contains(t, string(rendering.Text), "authorizationMode: Node,RBAC")
 	assert.Contains(t, strings.Join(rendering.Unmet, "\n"), "1.2.30: kube-apiserver service-account-extend-token-expiration must be false; kops has no field")
+}
+
+func TestKopsKeepsItsAuthorizers(t *testing.T) {
+	const cluster = "apiVersion: kops.k8s.io/v1alpha2\nkind: Cluster\nspec:\n  authorization:\n    %s: {}\n"
+	rendering := render(t, "hardening: {settings: {apiserver: {authorization-mode: {contains: Webhook}}}}", "kops", fmt.Sprintf(cluster, "rbac"))
+	assert.Contains(t, string(rendering.Text), "authorizationMode: Node,RBAC,Webhook")
+	assert.Contains(t, strings.Join(rendering.Advice, "\n"), "without authorization-webhook-config-file")
+
+	text := string(render(t, cis, "kops", fmt.Sprintf(cluster, "alwaysAllow")).Text)
+	assert.Contains(t, text, "rbac: {}")
+	assert.NotContains(t, text, "alwaysAllow")
+}
+
+func TestCurvesAreRequiredWhereTheVersionHasThem(t *testing.T) {
+	const policy = "tls: {minVersion: VersionTLS13, curvePreferences: [X25519MLKEM768, X25519]}\nhardening: {requireTLS: [kube-apiserver, kubelet, etcd]}"
+	const id = "kube-apiserver/tls-curve-preferences"
+	n := stockNode(t)
+	assert.Equal(t, NotApplicable, n.judge(policy, 35)[id].Status)
+	assert.Equal(t, Fail, n.judge(policy, 36)[id].Status)
+	assert.NotContains(t, n.judge(policy, 36), "etcd/tls-curve-preferences")
+	n.addArgs(APIServer, "--tls-curve-preferences=4588")
+	assert.Equal(t, Pass, n.judge(policy, 36)[id].Status)
+	n.addArgs(APIServer, "--tls-curve-preferences=23")
+	assert.Equal(t, Fail, n.judge(policy, 36)[id].Status)
+
+	for version, unmet := range map[Version]int{0: 2, 35: 0} {
+		rendering, err := Render(compile(t, policy), "kubeadm", nil, version)
+		require.NoError(t, err)
+		assert.NotContains(t, strings.ToLower(string(rendering.Text)), "curve")
+		assert.Len(t, rendering.Unmet, unmet)
+	}
+	rendering, err := Render(compile(t, policy), "kubeadm", nil, 36)
+	require.NoError(t, err)
+	assert.Empty(t, rendering.Unmet)
+	assert.Contains(t, string(rendering.Text), "name: tls-curve-preferences\n    value: 4588,29\n")
+	assert.Contains(t, string(rendering.Text), "tlsCurvePreferences:\n- 4588\n- 29\n")
+	assert.Len(t, GuardedConfigMaps(compile(t, policy))[1].Regressions(compile(t, policy), "tlsCurvePreferences: [29]", "{}"), 1)
 }
 
 func TestFlags(t *testing.T) {

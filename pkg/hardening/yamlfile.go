@@ -191,7 +191,7 @@ func mapping(keysAndValues ...string) *yaml.Node {
 }
 
 // typed writes a flag's text as the value of a field of some kind. An unknown kind is guessed from the text.
-func typed(k kind, boolValues bool, text string) *yaml.Node {
+func typed(k, items kind, text string) *yaml.Node {
 	switch canonical, ok := k.canonical(text); {
 	case k == "":
 		_, err := strconv.ParseFloat(text, 64)
@@ -200,13 +200,19 @@ func typed(k kind, boolValues bool, text string) *yaml.Node {
 		}
 	case ok && (k == kindBool || k == kindNumber):
 		return &yaml.Node{Kind: yaml.ScalarNode, Value: canonical}
+	case k == kindList && items == kindNumber:
+		list := &yaml.Node{Kind: yaml.SequenceNode}
+		for _, item := range k.items(text) {
+			list.Content = append(list.Content, typed(items, "", item))
+		}
+		return list
 	case k == kindList:
 		return encoded(k.items(text))
 	case k == kindPairs:
 		pairs := map[string]any{}
 		for _, item := range k.items(text) {
 			key, value, _ := strings.Cut(item, "=")
-			if pairs[key] = value; boolValues {
+			if pairs[key] = value; items == kindBool {
 				pairs[key] = value == "true"
 			}
 		}
