@@ -21,7 +21,13 @@ type packer struct {
 	compressor *gzip.Writer
 }
 
-var packers = sync.Pool{New: func() any { return &packer{compressor: gzip.NewWriter(nil)} }}
+// level is the lowest that also shrinks text without repeats, such as the base64 of a certificate.
+const level = 7
+
+var packers = sync.Pool{New: func() any {
+	compressor, _ := gzip.NewWriterLevel(nil, level) // Fails only for an unknown level.
+	return &packer{compressor: compressor}
+}}
 
 // Marshal refuses what Unmarshal would with the same limit. One build packs equal messages to equal bytes.
 func Marshal(message proto.Message, limit int) (data []byte, err error) {
