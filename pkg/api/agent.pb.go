@@ -32,9 +32,11 @@ type SyncRequest struct {
 	//	*SyncRequest_Activity
 	//	*SyncRequest_Findings
 	//	*SyncRequest_PlanAnswer
-	Kind          isSyncRequest_Kind `protobuf_oneof:"kind"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Kind isSyncRequest_Kind `protobuf_oneof:"kind"`
+	// The report leaves out its running revisions: they are those of the DesiredState with its digest, which came on this stream.
+	RunningAsDesired bool `protobuf:"varint,7,opt,name=running_as_desired,json=runningAsDesired,proto3" json:"running_as_desired,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *SyncRequest) Reset() {
@@ -126,6 +128,13 @@ func (x *SyncRequest) GetPlanAnswer() *PlanAnswer {
 		}
 	}
 	return nil
+}
+
+func (x *SyncRequest) GetRunningAsDesired() bool {
+	if x != nil {
+		return x.RunningAsDesired
+	}
+	return false
 }
 
 type isSyncRequest_Kind interface {
@@ -590,7 +599,7 @@ var File_hookfleet_v1_agent_proto protoreflect.FileDescriptor
 
 const file_hookfleet_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x18hookfleet/v1/agent.proto\x12\fhookfleet.v1\x1a\x1ahookfleet/v1/desired.proto\x1a\x19hookfleet/v1/report.proto\"\xdb\x02\n" +
+	"\x18hookfleet/v1/agent.proto\x12\fhookfleet.v1\x1a\x1ahookfleet/v1/desired.proto\x1a\x19hookfleet/v1/report.proto\"\x89\x03\n" +
 	"\vSyncRequest\x12+\n" +
 	"\x05hello\x18\x01 \x01(\v2\x13.hookfleet.v1.HelloH\x00R\x05hello\x125\n" +
 	"\x06report\x18\x02 \x01(\v2\x1b.hookfleet.v1.ClusterReportH\x00R\x06report\x127\n" +
@@ -598,7 +607,8 @@ const file_hookfleet_v1_agent_proto_rawDesc = "" +
 	"\bactivity\x18\x04 \x01(\v2\x16.hookfleet.v1.ActivityH\x00R\bactivity\x124\n" +
 	"\bfindings\x18\x05 \x01(\v2\x16.hookfleet.v1.FindingsH\x00R\bfindings\x12;\n" +
 	"\vplan_answer\x18\x06 \x01(\v2\x18.hookfleet.v1.PlanAnswerH\x00R\n" +
-	"planAnswerB\x06\n" +
+	"planAnswer\x12,\n" +
+	"\x12running_as_desired\x18\a \x01(\bR\x10runningAsDesiredB\x06\n" +
 	"\x04kind\"\xa6\x02\n" +
 	"\fSyncResponse\x126\n" +
 	"\adesired\x18\x01 \x01(\v2\x1a.hookfleet.v1.DesiredStateH\x00R\adesired\x127\n" +

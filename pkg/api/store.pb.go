@@ -702,9 +702,123 @@ func (x *RevisionBody) GetRevision() *Revision {
 	return nil
 }
 
-// A cluster's latest stream and what it said.
-type SessionRecord struct {
+// Sessions that were saved together. It is never changed, and is deleted once each of them has a later one.
+type SessionBatch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
+	// A gzipped SessionList.
+	List []byte `protobuf:"bytes,1,opt,name=list,proto3" json:"list,omitempty"`
+	// It ended at the size limit.
+	Full          bool `protobuf:"varint,2,opt,name=full,proto3" json:"full,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionBatch) Reset() {
+	*x = SessionBatch{}
+	mi := &file_hookfleet_v1_store_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionBatch) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionBatch) ProtoMessage() {}
+
+func (x *SessionBatch) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_store_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionBatch.ProtoReflect.Descriptor instead.
+func (*SessionBatch) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_store_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *SessionBatch) GetList() []byte {
+	if x != nil {
+		return x.List
+	}
+	return nil
+}
+
+func (x *SessionBatch) GetFull() bool {
+	if x != nil {
+		return x.Full
+	}
+	return false
+}
+
+// The content of a SessionBatch.
+type SessionList struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Sessions []*SessionRecord       `protobuf:"bytes,1,rep,name=sessions,proto3" json:"sessions,omitempty"`
+	// By the sessions' running.
+	Running       map[string]*RunningRecord `protobuf:"bytes,2,rep,name=running,proto3" json:"running,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionList) Reset() {
+	*x = SessionList{}
+	mi := &file_hookfleet_v1_store_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionList) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionList) ProtoMessage() {}
+
+func (x *SessionList) ProtoReflect() protoreflect.Message {
+	mi := &file_hookfleet_v1_store_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionList.ProtoReflect.Descriptor instead.
+func (*SessionList) Descriptor() ([]byte, []int) {
+	return file_hookfleet_v1_store_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *SessionList) GetSessions() []*SessionRecord {
+	if x != nil {
+		return x.Sessions
+	}
+	return nil
+}
+
+func (x *SessionList) GetRunning() map[string]*RunningRecord {
+	if x != nil {
+		return x.Running
+	}
+	return nil
+}
+
+// A cluster's stream and what it said. Its latest is the one with the highest claim, then replica, then step.
+type SessionRecord struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cluster string                 `protobuf:"bytes,11,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// When the stream began, in Unix nanoseconds, but above every claim that its replica knew of.
+	Claim int64 `protobuf:"varint,12,opt,name=claim,proto3" json:"claim,omitempty"`
+	// Counts the changes during the stream.
+	Step uint64 `protobuf:"varint,13,opt,name=step,proto3" json:"step,omitempty"`
 	// The stream is open while this replica lives, unless closed is set.
 	Replica           string                 `protobuf:"bytes,1,opt,name=replica,proto3" json:"replica,omitempty"`
 	ConnectionChanged *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=connection_changed,json=connectionChanged,proto3" json:"connection_changed,omitempty"`
@@ -712,7 +826,7 @@ type SessionRecord struct {
 	KubernetesVersion string                 `protobuf:"bytes,4,opt,name=kubernetes_version,json=kubernetesVersion,proto3" json:"kubernetes_version,omitempty"`
 	// Without running, which many clusters share.
 	Report *ClusterReport `protobuf:"bytes,5,opt,name=report,proto3" json:"report,omitempty"`
-	// The key of the RunningRecord.
+	// Identifies the RunningRecord.
 	Running string `protobuf:"bytes,6,opt,name=running,proto3" json:"running,omitempty"`
 	// The cluster's state comes from a history that this store does not have.
 	Foreign bool `protobuf:"varint,7,opt,name=foreign,proto3" json:"foreign,omitempty"`
@@ -727,7 +841,7 @@ type SessionRecord struct {
 
 func (x *SessionRecord) Reset() {
 	*x = SessionRecord{}
-	mi := &file_hookfleet_v1_store_proto_msgTypes[9]
+	mi := &file_hookfleet_v1_store_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -739,7 +853,7 @@ func (x *SessionRecord) String() string {
 func (*SessionRecord) ProtoMessage() {}
 
 func (x *SessionRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_store_proto_msgTypes[9]
+	mi := &file_hookfleet_v1_store_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -752,7 +866,28 @@ func (x *SessionRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SessionRecord.ProtoReflect.Descriptor instead.
 func (*SessionRecord) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_store_proto_rawDescGZIP(), []int{9}
+	return file_hookfleet_v1_store_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *SessionRecord) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *SessionRecord) GetClaim() int64 {
+	if x != nil {
+		return x.Claim
+	}
+	return 0
+}
+
+func (x *SessionRecord) GetStep() uint64 {
+	if x != nil {
+		return x.Step
+	}
+	return 0
 }
 
 func (x *SessionRecord) GetReplica() string {
@@ -835,7 +970,7 @@ type RunningRecord struct {
 
 func (x *RunningRecord) Reset() {
 	*x = RunningRecord{}
-	mi := &file_hookfleet_v1_store_proto_msgTypes[10]
+	mi := &file_hookfleet_v1_store_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -847,7 +982,7 @@ func (x *RunningRecord) String() string {
 func (*RunningRecord) ProtoMessage() {}
 
 func (x *RunningRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_store_proto_msgTypes[10]
+	mi := &file_hookfleet_v1_store_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -860,7 +995,7 @@ func (x *RunningRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunningRecord.ProtoReflect.Descriptor instead.
 func (*RunningRecord) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_store_proto_rawDescGZIP(), []int{10}
+	return file_hookfleet_v1_store_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RunningRecord) GetAssignments() []*Assignment {
@@ -879,7 +1014,7 @@ type ReplicaRecord struct {
 
 func (x *ReplicaRecord) Reset() {
 	*x = ReplicaRecord{}
-	mi := &file_hookfleet_v1_store_proto_msgTypes[11]
+	mi := &file_hookfleet_v1_store_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -891,7 +1026,7 @@ func (x *ReplicaRecord) String() string {
 func (*ReplicaRecord) ProtoMessage() {}
 
 func (x *ReplicaRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_store_proto_msgTypes[11]
+	mi := &file_hookfleet_v1_store_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -904,7 +1039,7 @@ func (x *ReplicaRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplicaRecord.ProtoReflect.Descriptor instead.
 func (*ReplicaRecord) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_store_proto_rawDescGZIP(), []int{11}
+	return file_hookfleet_v1_store_proto_rawDescGZIP(), []int{13}
 }
 
 // A candidate's admission results in one stage, summed over all replicas.
@@ -923,7 +1058,7 @@ type TallyRecord struct {
 
 func (x *TallyRecord) Reset() {
 	*x = TallyRecord{}
-	mi := &file_hookfleet_v1_store_proto_msgTypes[12]
+	mi := &file_hookfleet_v1_store_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -935,7 +1070,7 @@ func (x *TallyRecord) String() string {
 func (*TallyRecord) ProtoMessage() {}
 
 func (x *TallyRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_store_proto_msgTypes[12]
+	mi := &file_hookfleet_v1_store_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -948,7 +1083,7 @@ func (x *TallyRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TallyRecord.ProtoReflect.Descriptor instead.
 func (*TallyRecord) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_store_proto_rawDescGZIP(), []int{12}
+	return file_hookfleet_v1_store_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *TallyRecord) GetStarted() *timestamppb.Timestamp {
@@ -993,7 +1128,7 @@ type JobRecord struct {
 
 func (x *JobRecord) Reset() {
 	*x = JobRecord{}
-	mi := &file_hookfleet_v1_store_proto_msgTypes[13]
+	mi := &file_hookfleet_v1_store_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1005,7 +1140,7 @@ func (x *JobRecord) String() string {
 func (*JobRecord) ProtoMessage() {}
 
 func (x *JobRecord) ProtoReflect() protoreflect.Message {
-	mi := &file_hookfleet_v1_store_proto_msgTypes[13]
+	mi := &file_hookfleet_v1_store_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1018,7 +1153,7 @@ func (x *JobRecord) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use JobRecord.ProtoReflect.Descriptor instead.
 func (*JobRecord) Descriptor() ([]byte, []int) {
-	return file_hookfleet_v1_store_proto_rawDescGZIP(), []int{13}
+	return file_hookfleet_v1_store_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *JobRecord) GetCandidate() *Assignment {
@@ -1108,8 +1243,20 @@ const file_hookfleet_v1_store_proto_rawDesc = "" +
 	"\x06pruned\x18\x03 \x01(\bR\x06pruned\"V\n" +
 	"\fRevisionBody\x12\x12\n" +
 	"\x04body\x18\x01 \x01(\fR\x04body\x122\n" +
-	"\brevision\x18\x02 \x01(\v2\x16.hookfleet.v1.RevisionR\brevision\"\x83\x03\n" +
+	"\brevision\x18\x02 \x01(\v2\x16.hookfleet.v1.RevisionR\brevision\"6\n" +
+	"\fSessionBatch\x12\x12\n" +
+	"\x04list\x18\x01 \x01(\fR\x04list\x12\x12\n" +
+	"\x04full\x18\x02 \x01(\bR\x04full\"\xe1\x01\n" +
+	"\vSessionList\x127\n" +
+	"\bsessions\x18\x01 \x03(\v2\x1b.hookfleet.v1.SessionRecordR\bsessions\x12@\n" +
+	"\arunning\x18\x02 \x03(\v2&.hookfleet.v1.SessionList.RunningEntryR\arunning\x1aW\n" +
+	"\fRunningEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x121\n" +
+	"\x05value\x18\x02 \x01(\v2\x1b.hookfleet.v1.RunningRecordR\x05value:\x028\x01\"\xc7\x03\n" +
 	"\rSessionRecord\x12\x18\n" +
+	"\acluster\x18\v \x01(\tR\acluster\x12\x14\n" +
+	"\x05claim\x18\f \x01(\x03R\x05claim\x12\x12\n" +
+	"\x04step\x18\r \x01(\x04R\x04step\x12\x18\n" +
 	"\areplica\x18\x01 \x01(\tR\areplica\x12I\n" +
 	"\x12connection_changed\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x11connectionChanged\x12#\n" +
 	"\ragent_version\x18\x03 \x01(\tR\fagentVersion\x12-\n" +
@@ -1147,7 +1294,7 @@ func file_hookfleet_v1_store_proto_rawDescGZIP() []byte {
 	return file_hookfleet_v1_store_proto_rawDescData
 }
 
-var file_hookfleet_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_hookfleet_v1_store_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_hookfleet_v1_store_proto_goTypes = []any{
 	(*AuditEntry)(nil),            // 0: hookfleet.v1.AuditEntry
 	(*ClusterRecord)(nil),         // 1: hookfleet.v1.ClusterRecord
@@ -1158,45 +1305,51 @@ var file_hookfleet_v1_store_proto_goTypes = []any{
 	(*RolloutRecord)(nil),         // 6: hookfleet.v1.RolloutRecord
 	(*RevisionRecord)(nil),        // 7: hookfleet.v1.RevisionRecord
 	(*RevisionBody)(nil),          // 8: hookfleet.v1.RevisionBody
-	(*SessionRecord)(nil),         // 9: hookfleet.v1.SessionRecord
-	(*RunningRecord)(nil),         // 10: hookfleet.v1.RunningRecord
-	(*ReplicaRecord)(nil),         // 11: hookfleet.v1.ReplicaRecord
-	(*TallyRecord)(nil),           // 12: hookfleet.v1.TallyRecord
-	(*JobRecord)(nil),             // 13: hookfleet.v1.JobRecord
-	nil,                           // 14: hookfleet.v1.ClusterRecord.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 15: google.protobuf.Timestamp
-	(*BreakGlass)(nil),            // 16: hookfleet.v1.BreakGlass
-	(*Revision)(nil),              // 17: hookfleet.v1.Revision
-	(*ClusterReport)(nil),         // 18: hookfleet.v1.ClusterReport
-	(*Assignment)(nil),            // 19: hookfleet.v1.Assignment
-	(*RevisionCounts)(nil),        // 20: hookfleet.v1.RevisionCounts
+	(*SessionBatch)(nil),          // 9: hookfleet.v1.SessionBatch
+	(*SessionList)(nil),           // 10: hookfleet.v1.SessionList
+	(*SessionRecord)(nil),         // 11: hookfleet.v1.SessionRecord
+	(*RunningRecord)(nil),         // 12: hookfleet.v1.RunningRecord
+	(*ReplicaRecord)(nil),         // 13: hookfleet.v1.ReplicaRecord
+	(*TallyRecord)(nil),           // 14: hookfleet.v1.TallyRecord
+	(*JobRecord)(nil),             // 15: hookfleet.v1.JobRecord
+	nil,                           // 16: hookfleet.v1.ClusterRecord.LabelsEntry
+	nil,                           // 17: hookfleet.v1.SessionList.RunningEntry
+	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(*BreakGlass)(nil),            // 19: hookfleet.v1.BreakGlass
+	(*Revision)(nil),              // 20: hookfleet.v1.Revision
+	(*ClusterReport)(nil),         // 21: hookfleet.v1.ClusterReport
+	(*Assignment)(nil),            // 22: hookfleet.v1.Assignment
+	(*RevisionCounts)(nil),        // 23: hookfleet.v1.RevisionCounts
 }
 var file_hookfleet_v1_store_proto_depIdxs = []int32{
-	15, // 0: hookfleet.v1.AuditEntry.time:type_name -> google.protobuf.Timestamp
-	14, // 1: hookfleet.v1.ClusterRecord.labels:type_name -> hookfleet.v1.ClusterRecord.LabelsEntry
-	16, // 2: hookfleet.v1.ClusterRecord.break_glass:type_name -> hookfleet.v1.BreakGlass
-	15, // 3: hookfleet.v1.ClusterRecord.joined:type_name -> google.protobuf.Timestamp
-	15, // 4: hookfleet.v1.ClusterRecord.identity_expires:type_name -> google.protobuf.Timestamp
+	18, // 0: hookfleet.v1.AuditEntry.time:type_name -> google.protobuf.Timestamp
+	16, // 1: hookfleet.v1.ClusterRecord.labels:type_name -> hookfleet.v1.ClusterRecord.LabelsEntry
+	19, // 2: hookfleet.v1.ClusterRecord.break_glass:type_name -> hookfleet.v1.BreakGlass
+	18, // 3: hookfleet.v1.ClusterRecord.joined:type_name -> google.protobuf.Timestamp
+	18, // 4: hookfleet.v1.ClusterRecord.identity_expires:type_name -> google.protobuf.Timestamp
 	3,  // 5: hookfleet.v1.Ledger.terms:type_name -> hookfleet.v1.Term
 	5,  // 6: hookfleet.v1.Catalog.policies:type_name -> hookfleet.v1.PolicyRecord
 	6,  // 7: hookfleet.v1.PolicyRecord.rollout:type_name -> hookfleet.v1.RolloutRecord
-	15, // 8: hookfleet.v1.RolloutRecord.stage_started:type_name -> google.protobuf.Timestamp
-	15, // 9: hookfleet.v1.RolloutRecord.soak_started:type_name -> google.protobuf.Timestamp
-	15, // 10: hookfleet.v1.RolloutRecord.started:type_name -> google.protobuf.Timestamp
-	17, // 11: hookfleet.v1.RevisionRecord.revision:type_name -> hookfleet.v1.Revision
-	17, // 12: hookfleet.v1.RevisionBody.revision:type_name -> hookfleet.v1.Revision
-	15, // 13: hookfleet.v1.SessionRecord.connection_changed:type_name -> google.protobuf.Timestamp
-	18, // 14: hookfleet.v1.SessionRecord.report:type_name -> hookfleet.v1.ClusterReport
-	19, // 15: hookfleet.v1.RunningRecord.assignments:type_name -> hookfleet.v1.Assignment
-	15, // 16: hookfleet.v1.TallyRecord.started:type_name -> google.protobuf.Timestamp
-	15, // 17: hookfleet.v1.TallyRecord.stage_started:type_name -> google.protobuf.Timestamp
-	20, // 18: hookfleet.v1.TallyRecord.counts:type_name -> hookfleet.v1.RevisionCounts
-	19, // 19: hookfleet.v1.JobRecord.candidate:type_name -> hookfleet.v1.Assignment
-	20, // [20:20] is the sub-list for method output_type
-	20, // [20:20] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	18, // 8: hookfleet.v1.RolloutRecord.stage_started:type_name -> google.protobuf.Timestamp
+	18, // 9: hookfleet.v1.RolloutRecord.soak_started:type_name -> google.protobuf.Timestamp
+	18, // 10: hookfleet.v1.RolloutRecord.started:type_name -> google.protobuf.Timestamp
+	20, // 11: hookfleet.v1.RevisionRecord.revision:type_name -> hookfleet.v1.Revision
+	20, // 12: hookfleet.v1.RevisionBody.revision:type_name -> hookfleet.v1.Revision
+	11, // 13: hookfleet.v1.SessionList.sessions:type_name -> hookfleet.v1.SessionRecord
+	17, // 14: hookfleet.v1.SessionList.running:type_name -> hookfleet.v1.SessionList.RunningEntry
+	18, // 15: hookfleet.v1.SessionRecord.connection_changed:type_name -> google.protobuf.Timestamp
+	21, // 16: hookfleet.v1.SessionRecord.report:type_name -> hookfleet.v1.ClusterReport
+	22, // 17: hookfleet.v1.RunningRecord.assignments:type_name -> hookfleet.v1.Assignment
+	18, // 18: hookfleet.v1.TallyRecord.started:type_name -> google.protobuf.Timestamp
+	18, // 19: hookfleet.v1.TallyRecord.stage_started:type_name -> google.protobuf.Timestamp
+	23, // 20: hookfleet.v1.TallyRecord.counts:type_name -> hookfleet.v1.RevisionCounts
+	22, // 21: hookfleet.v1.JobRecord.candidate:type_name -> hookfleet.v1.Assignment
+	12, // 22: hookfleet.v1.SessionList.RunningEntry.value:type_name -> hookfleet.v1.RunningRecord
+	23, // [23:23] is the sub-list for method output_type
+	23, // [23:23] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_hookfleet_v1_store_proto_init() }
@@ -1213,7 +1366,7 @@ func file_hookfleet_v1_store_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_hookfleet_v1_store_proto_rawDesc), len(file_hookfleet_v1_store_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -7,12 +7,14 @@ import (
 	"io"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/clip"
+	"hookfleet.dev/hookfleet/pkg/hubclient"
 	"hookfleet.dev/hookfleet/pkg/version"
 )
 
@@ -28,6 +30,9 @@ const (
 type stream struct {
 	*Uplink
 	client api.SyncService_SyncClient
+
+	// desired is the latest that came on this stream.
+	desired atomic.Pointer[api.DesiredState]
 
 	sentReport   *api.ClusterReport
 	sentActivity *api.Activity
@@ -75,6 +80,7 @@ func (u *Uplink) converse(ctx context.Context, hub api.SyncServiceClient, cluste
 				return err
 			}
 			known = kind.Desired.Assignments
+			s.desired.Store(kind.Desired)
 			u.options.Want(kind.Desired)
 		case *api.SyncResponse_PlanQuestion:
 			u.options.Ask(kind.PlanQuestion)
@@ -143,7 +149,7 @@ func (s *stream) sendReport() error {
 		return nil
 	}
 	s.sentReport = report
-	return s.client.Send(&api.SyncRequest{Kind: &api.SyncRequest_Report{Report: report}})
+	return s.client.Send(hubclient.ReportRequest(report, s.desired.Load()))
 }
 
 func (s *stream) sendFindings() error {

@@ -117,13 +117,14 @@ type setPool struct {
 }
 
 func newSetPool() *setPool {
-	p := &setPool{sets: map[string]weak.Pointer[assignmentSet]{}}
-	p.empty = p.intern(nil)
-	return p
+	return &setPool{empty: &assignmentSet{hash: hashOf(nil)}, sets: map[string]weak.Pointer[assignmentSet]{}}
 }
 
 // intern takes the list over.
 func (p *setPool) intern(list []assignment) *assignmentSet {
+	if len(list) == 0 {
+		return p.empty
+	}
 	slices.SortStableFunc(list, compareAssignments)
 	hash := hashOf(appendKey(make([]byte, 0, 1024), list))
 	p.mu.Lock()

@@ -15,7 +15,7 @@ import (
 )
 
 // prefix holds the tables that every replica caches, store.Clusters among them. A listing gives them in the order
-// of their names, which puts clusters and running sets before the sessions that refer to them.
+// of their names, which puts clusters before the sessions that refer to them.
 const prefix = "fleet/"
 
 // only is the name of the record in a table that has one.
@@ -25,8 +25,7 @@ var (
 	ledgerTable   = store.NewTable[*api.Ledger](prefix + "ledger")
 	catalogTable  = store.NewTable[*api.Catalog](prefix + "catalog")
 	revisionTable = store.NewTable[*api.RevisionRecord](prefix + "revisions")
-	runningTable  = store.NewTable[*api.RunningRecord](prefix + "running")
-	sessionTable  = store.NewTable[*api.SessionRecord](prefix + "sessions")
+	sessionTable  = store.NewTable[*api.SessionBatch](prefix + "sessions")
 	replicaTable  = store.NewTable[*api.ReplicaRecord](prefix + "replicas")
 	tallyTable    = store.NewTable[*api.TallyRecord](prefix + "tallies")
 	jobTable      = store.NewTable[*api.JobRecord](prefix + "jobs")
@@ -47,28 +46,18 @@ type cache struct {
 
 	members map[string]*member
 	// byName is members in order, or nil after one has come or gone.
-	byName           []*member
-	sessionRevisions map[string]int64
-	storedSets       map[string]*storedSet
-	replicas         map[string]bool
-	tallies          map[string]*api.TallyRecord
-	jobs             map[string]*job
+	byName   []*member
+	batches  map[string]*batch
+	replicas map[string]bool
+	tallies  map[string]*api.TallyRecord
+	jobs     map[string]*job
 }
 
 func newCache() cache {
 	return cache{
 		catalog: &catalog{}, history: map[string]*api.RevisionRecord{}, members: map[string]*member{},
-		sessionRevisions: map[string]int64{}, storedSets: map[string]*storedSet{}, replicas: map[string]bool{},
-		jobs: map[string]*job{},
+		batches: map[string]*batch{}, replicas: map[string]bool{}, jobs: map[string]*job{},
 	}
-}
-
-// storedSet is a RunningRecord.
-type storedSet struct {
-	set      *assignmentSet
-	revision int64
-	// unused is set by a sweep that found no session with this set; the next such sweep removes it.
-	unused bool
 }
 
 // member is one cluster. All of it is guarded by Fleet.mu.
@@ -86,6 +75,9 @@ type member struct {
 	session *api.SessionRecord
 	running *assignmentSet
 	stream  *stream
+	// stored is its latest session in the store, and home the batch that has it.
+	stored sessionVersion
+	home   *batch
 	// lastActivity is the id of the latest Activity that this replica counted.
 	lastActivity uint64
 
@@ -108,7 +100,7 @@ func (f *Fleet) apply(ctx context.Context, changes []store.Change) error {
 	var failures []error
 	for _, change := range changes {
 		failures = append(failures, errors.Join(
-			on(sessionTable, change, func(name string, r *api.SessionRecord) { f.applySession(name, r, change.Revision) }),
+			f.applyBatch(change),
 			on(store.Clusters, change, func(name string, r *api.ClusterRecord) {
 				if m := f.applyCluster(name, r, change.Revision, memo); m != nil {
 					touched[m] = struct{}{}
@@ -117,7 +109,6 @@ func (f *Fleet) apply(ctx context.Context, changes []store.Change) error {
 			on(ledgerTable, change, func(_ string, r *api.Ledger) { everyone = f.applyLedger(r, change) || everyone }),
 			on(joinTable, change, func(string, *api.ClusterRecord) { f.joinRevision = revisionOf(change) }),
 			on(revisionTable, change, func(id string, r *api.RevisionRecord) { setOrDelete(f.history, id, r) }),
-			on(runningTable, change, func(hash string, r *api.RunningRecord) { f.applyRunning(hash, r, change.Revision) }),
 			on(replicaTable, change, f.applyReplica),
 			on(tallyTable, change, f.applyTally),
 			on(jobTable, change, f.applyJob),
@@ -208,19 +199,12 @@ func (f *Fleet) remove(m *member) {
 	f.endStream(m, errRevoked)
 	delete(f.members, m.record.GetName())
 	delete(f.unsaved, m)
+	m.moveTo(nil)
 	f.byName = nil
 	f.touch(m)
 	if f.findings != nil {
 		f.findings.Forget(m.record.GetName())
 	}
-}
-
-func (f *Fleet) applyRunning(hash string, record *api.RunningRecord, revision int64) {
-	if record == nil {
-		delete(f.storedSets, hash)
-		return
-	}
-	f.storedSets[hash] = &storedSet{set: f.sets.intern(assignmentsOf(record.GetAssignments())), revision: revision}
 }
 
 func (f *Fleet) applyTally(name string, record *api.TallyRecord) {

@@ -29,7 +29,7 @@ type frame struct {
 	bodies  int
 }
 
-// codec sends a frame as it is and receives an inbound, and leaves every other message to the standard codec.
+// codec sends a frame as it is, and leaves every other message to the standard codec.
 type codec struct{ encoding.CodecV2 }
 
 func (c codec) Marshal(v any) (mem.BufferSlice, error) {
@@ -39,24 +39,12 @@ func (c codec) Marshal(v any) (mem.BufferSlice, error) {
 	return c.CodecV2.Marshal(v)
 }
 
-func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
-	in, ok := v.(*inbound)
-	if !ok {
-		return c.CodecV2.Unmarshal(data, v)
-	}
-	buffer := data.MaterializeToBuffer(mem.DefaultBufferPool())
-	defer buffer.Free()
-	return in.unmarshal(buffer.ReadOnlyData())
-}
-
 // Field numbers, which tests hold to the schema.
 const (
 	desiredField      protowire.Number = 1 // of SyncResponse
 	planQuestionField protowire.Number = 3
 	assignmentField   protowire.Number = 2 // of both DesiredState and PlanQuestion
 	bodyField         protowire.Number = 4 // of Assignment
-	reportField       protowire.Number = 2 // of SyncRequest
-	runningField      protowire.Number = 3 // of ClusterReport
 )
 
 // sharedBodyBytes is the size from which referring to a body is cheaper than copying it.

@@ -158,11 +158,11 @@ func (d *draft) audit(subject, format string, args ...any) {
 
 func (d *draft) writeAudit(user, action string) {
 	if len(d.notes) > maxAuditEntries {
-		lines := make([]string, len(d.notes))
+		subjects, lines := make([]string, len(d.notes)), make([]string, len(d.notes))
 		for i, note := range d.notes {
-			lines[i] = note.subject + ": " + clip.Text(note.detail, 40)
+			subjects[i], lines[i] = note.subject, note.subject+": "+clip.Text(note.detail, 40)
 		}
-		d.notes = []auditNote{{fmt.Sprintf("%d policies", len(lines)), strings.Join(lines, "; ")}}
+		d.notes = []auditNote{{strings.Join(subjects, ","), strings.Join(lines, "; ")}}
 	}
 	for _, note := range d.notes {
 		d.tx.Audit(user, action, note.subject, note.detail)

@@ -62,14 +62,13 @@ func (t Timing) withDefaults() Timing {
 
 // Fleet is one replica's view of the fleet.
 type Fleet struct {
-	store     *store.Store
-	follower  *store.Follower
-	findings  Findings
-	timing    Timing
-	log       *slog.Logger
-	metrics   *metrics
-	sets      *setPool
-	encodings runningSets
+	store    *store.Store
+	follower *store.Follower
+	findings Findings
+	timing   Timing
+	log      *slog.Logger
+	metrics  *metrics
+	sets     *setPool
 	// process is random, and begins the name of each replica record that this process makes.
 	process string
 
@@ -88,6 +87,8 @@ type Fleet struct {
 	// woken are the streams that have something to send and no goroutine for it yet.
 	woken   []*stream
 	unsaved map[*member]struct{}
+	// writing holds the content of the batches on their way to the store, which spares decoding them.
+	writing map[string][]savedSession
 	// counted holds admission results that are not yet in the store's tallies.
 	counted map[string]*api.TallyRecord
 	frames  map[frameKey]*frame
@@ -126,7 +127,7 @@ func Start(ctx context.Context, options Options) (*Fleet, error) {
 	}
 	f.every(ctx, f.timing.Lease/5, f.checkIn)
 	f.every(ctx, f.timing.Tick, func(context.Context) { f.tend(time.Now()) })
-	f.every(ctx, f.timing.Tick, f.logged("save the clusters' status", f.sessionSaver()))
+	f.every(ctx, f.timing.Tick, f.logged("save the clusters' status", f.saveSessions))
 	f.every(ctx, f.timing.Tick, f.logged("advance rollouts", f.driveRollouts))
 	f.every(ctx, f.timing.Sweep, f.logged("remove unused records", f.sweep))
 	return f, nil

@@ -23,6 +23,7 @@ import (
 
 	"hookfleet.dev/hookfleet/hub/internal/store"
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/hubclient"
 	"hookfleet.dev/hookfleet/pkg/policy"
 	"hookfleet.dev/hookfleet/test/etcd"
 	"hookfleet.dev/hookfleet/test/proxy"
@@ -192,14 +193,30 @@ func (h *hub) awaitRollout(name string, state api.RolloutState) *api.RolloutStat
 	return h.Policy(name).GetRollout()
 }
 
+// storedSessions reads each cluster's latest session from the store, and counts the batches.
+func (h *hub) storedSessions() (latest map[string]*api.SessionRecord, batches int) {
+	records, err := sessionTable.List(h.t.Context(), h.store, store.Range{})
+	assert.NoError(h.t, err)
+	latest = map[string]*api.SessionRecord{}
+	for _, record := range records {
+		sessions, err := h.unpackSessions(record.Value)
+		assert.NoError(h.t, err)
+		for _, s := range sessions {
+			if name := s.session.GetCluster(); versionOf(s.session).compare(versionOf(latest[name])) > 0 {
+				latest[name] = s.session
+			}
+		}
+	}
+	return latest, len(records)
+}
+
 // saved waits until the store has every session, and returns its revision.
 func (h *hub) saved() int64 {
 	h.t.Helper()
 	eventually(h.t, func(t *assert.CollectT) {
+		stored, _ := h.storedSessions()
 		for _, c := range h.Clusters() {
-			stored, err := sessionTable.Get(h.t.Context(), h.store, c.Name)
-			assert.NoError(t, err)
-			assert.True(t, proto.Equal(c.session, stored))
+			assert.True(t, proto.Equal(c.session, stored[c.Name]), "cluster %s", c.Name)
 		}
 	})
 	revision, err := h.store.Revision(h.t.Context())
@@ -286,7 +303,7 @@ func (a *agent) handle(wire api.SyncService_SyncClient, message *api.SyncRespons
 		}
 		if report != nil {
 			a.report = report
-			_ = wire.Send(&api.SyncRequest{Kind: &api.SyncRequest_Report{Report: report}})
+			_ = wire.Send(hubclient.ReportRequest(report, kind.Desired))
 		}
 	}
 }

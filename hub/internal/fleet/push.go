@@ -18,7 +18,9 @@ type outbox struct {
 	// resend offers the desired state even if the agent seems to have it.
 	resend bool
 	// has is the set whose bodies the agent holds.
-	has       *assignmentSet
+	has *assignmentSet
+	// sent are the latest desired states on the wire, newest first, for the reports that refer to one.
+	sent      [4]sentState
 	trust     *api.SyncResponse
 	questions []*job
 	beat      bool
@@ -26,6 +28,21 @@ type outbox struct {
 	taken uint64
 	// sending is set while a goroutine empties the outbox.
 	sending bool
+}
+
+type sentState struct {
+	digest string
+	set    *assignmentSet
+}
+
+// sentWith returns the set that was lately sent with a digest, or nil.
+func (o *outbox) sentWith(digest string) *assignmentSet {
+	for _, state := range o.sent {
+		if state.digest == digest {
+			return state.set
+		}
+	}
+	return nil
 }
 
 var heartbeat = &api.SyncResponse{Kind: &api.SyncResponse_Heartbeat{Heartbeat: &api.Heartbeat{}}}
@@ -117,6 +134,8 @@ func (f *Fleet) nextMessage(s *stream) any {
 	case s.unsent && !f.withheld(s.member):
 		message := f.desiredFrame(s)
 		s.unsent, s.has = false, s.member.target
+		copy(s.sent[1:], s.sent[:])
+		s.sent[0] = sentState{s.digest, s.has}
 		f.metrics.sent(message)
 		return message
 	case len(s.questions) > 0:

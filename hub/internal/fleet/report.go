@@ -44,9 +44,11 @@ func fitting[T any](c *cutter, list []T, limit int, size func(T) int) []T {
 func encodedSize[T proto.Message](m T) int { return proto.Size(m) + 4 }
 
 // boundReport copies the known fields of a report within the limits, and splits its running set off.
-func (f *Fleet) boundReport(in *inbound, given *api.ClusterReport) (*api.ClusterReport, *assignmentSet) {
-	running, cut := f.runningOf(in, given)
-	c := cutter{cut}
+func (f *Fleet) boundReport(given *api.ClusterReport) (*api.ClusterReport, *assignmentSet) {
+	var c cutter
+	running := f.sets.intern(assignmentsOf(fitting(&c, given.GetRunning(), runningLimit, func(a *api.Assignment) int {
+		return len(a.GetPolicy()) + len(a.GetRevisionId()) + 5*len(a.GetSkippedExceptions()) + 16
+	})))
 	report := &api.ClusterReport{
 		Digest: c.text(given.GetDigest(), nameLimit), Phase: given.GetPhase(),
 		PodsServing: given.GetPodsServing(), PodsTotal: given.GetPodsTotal(), EnforcedSince: plainTime(given.GetEnforcedSince()),
@@ -102,10 +104,15 @@ func plainTime(t *timestamppb.Timestamp) *timestamppb.Timestamp {
 	return &timestamppb.Timestamp{Seconds: t.GetSeconds(), Nanos: t.GetNanos()}
 }
 
-func (f *Fleet) takeReport(s *stream, in *inbound) {
-	report, running := f.boundReport(in, in.request.GetReport())
+func (f *Fleet) takeReport(s *stream, given *api.ClusterReport, asDesired bool) {
+	report, running := f.boundReport(given)
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if asDesired {
+		if running = s.sentWith(report.GetDigest()); running == nil {
+			return // It has later states to read, and will report on those.
+		}
+	}
 	m := s.member
 	if s.over || running == m.running && sameReport(report, m.session.GetReport()) {
 		return
@@ -114,7 +121,7 @@ func (f *Fleet) takeReport(s *stream, in *inbound) {
 		f.metrics.convergence.Observe(time.Since(s.offeredAt).Seconds())
 		s.offeredAt = time.Time{}
 	}
-	session := copySession(m.session)
+	session := nextStep(m.session)
 	session.Report, session.Running, session.Overtaken = report, running.hash, s.overtakes(report)
 	f.record(m, session, running)
 }

@@ -4,8 +4,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
+
+	"google.golang.org/protobuf/proto"
 
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/breakglass"
 )
 
 // Resume tells how each held cluster would change and, unless it is a dry run, lets that happen. A release is for
@@ -61,7 +65,10 @@ func (f *Fleet) differences(c *Cluster) []string {
 			changes = append(changes, fmt.Sprintf("gains policy %s (%s)", wanted[0].policy, f.word(wanted)))
 		}
 	}
-	if len(changes) == 0 {
+	switch stored := c.record.GetBreakGlass(); {
+	case breakglass.Active(stored, time.Now()) && !proto.Equal(stored, c.Report.GetBreakGlass()):
+		return append(changes, "stops enforcing, by break-glass until "+stored.GetUntil().AsTime().Format(time.RFC3339))
+	case len(changes) == 0:
 		return []string{"keeps its policies; only break-glass or a rejected revision differs"}
 	}
 	return changes

@@ -38,8 +38,6 @@ type stream struct {
 	member              *member
 	over                bool
 	lastHeard, lastBeat time.Time
-	// claiming is set until the store shows this stream as the cluster's latest.
-	claiming bool
 	// proven is the latest set that the cluster enforced, if known.
 	proven *assignmentSet
 	// asked holds the plans that the agent owes an answer.
@@ -76,10 +74,9 @@ func (f *Fleet) receive(cluster string, s *stream) error {
 		err = f.open(cluster, s, request.GetHello())
 	}
 	for err == nil {
-		in := &inbound{known: &f.encodings}
-		if err = s.wire.RecvMsg(in); err == nil {
+		if request, err = s.wire.Recv(); err == nil {
 			s.heard.Store(true)
-			f.handle(cluster, s, in)
+			f.handle(cluster, s, request)
 		}
 	}
 	if errors.Is(err, io.EOF) {
@@ -89,10 +86,10 @@ func (f *Fleet) receive(cluster string, s *stream) error {
 }
 
 // handle ignores kinds of message that only a newer agent knows.
-func (f *Fleet) handle(cluster string, s *stream, in *inbound) {
-	switch message := in.request.GetKind().(type) {
+func (f *Fleet) handle(cluster string, s *stream, request *api.SyncRequest) {
+	switch message := request.GetKind().(type) {
 	case *api.SyncRequest_Report:
-		f.takeReport(s, in)
+		f.takeReport(s, message.Report, request.GetRunningAsDesired())
 	case *api.SyncRequest_Activity:
 		if !f.acknowledge(s, message.Activity.GetId()) {
 			return
@@ -133,10 +130,10 @@ func (f *Fleet) open(cluster string, s *stream, hello *api.Hello) error {
 		return status.Errorf(codes.FailedPrecondition,
 			"the agent speaks protocol %d and this hub only %d; upgrade the hub first", hello.GetProtocolVersion(), ProtocolVersion)
 	}
-	report, running := f.boundReport(&inbound{}, hello.GetReport())
+	report, running := f.boundReport(hello.GetReport())
 	session := &api.SessionRecord{
 		AgentVersion: clip.Text(hello.GetAgentVersion(), nameLimit), KubernetesVersion: clip.Text(hello.GetKubernetesVersion(), nameLimit),
-		Report: report, Running: running.hash,
+		Cluster: cluster, Report: report, Running: running.hash,
 	}
 	err := f.attach(cluster, s, session, running, false)
 	if !errors.Is(err, errCacheBehind) {
@@ -171,9 +168,10 @@ func (f *Fleet) attach(cluster string, s *stream, session *api.SessionRecord, ru
 
 	now := time.Now()
 	session.Replica, session.ConnectionChanged = f.replica, timestamppb.New(now)
+	session.Claim = max(now.UnixNano(), m.session.GetClaim()+1)
 	// A cluster that runs nothing has nothing to lose.
 	session.Foreign = ahead && len(running.list) > 0
-	s.member, s.claiming, s.lastHeard, s.lastBeat = m, true, now, now
+	s.member, s.lastHeard, s.lastBeat = m, now, now
 	s.outbox = outbox{digest: session.GetReport().GetDigest(), has: running}
 	// An agent that was upgraded may accept what it rejected, and one that is ahead needs a position that we know.
 	s.resend = ahead || len(session.GetReport().GetRejections()) > 0

@@ -15,6 +15,7 @@ import (
 
 	"hookfleet.dev/hookfleet/hub/internal/store"
 	"hookfleet.dev/hookfleet/pkg/api"
+	"hookfleet.dev/hookfleet/pkg/hubclient"
 	"hookfleet.dev/hookfleet/pkg/policy"
 )
 
@@ -186,6 +187,40 @@ func TestARejectionOrBlockedTLSShowsOnItsOwnPolicyOnly(t *testing.T) {
 	h.await("east", api.State_STATE_ENFORCED)
 }
 
+func TestAShortReportCountsOnlyForAStateThatTheStreamRemembers(t *testing.T) {
+	h := newHub(t)
+	east := h.join("east", "env=prod")
+	east.reacts(silently)
+	var states []*api.DesiredState
+	for i := range len(outbox{}.sent) + 1 {
+		h.set("baseline", guarding(fmt.Sprint("n", i)))
+		states = append(states, east.awaits(fmt.Sprint("baseline@", i+1)))
+	}
+	runs := func(number uint32) {
+		t.Helper()
+		eventually(t, func(t *assert.CollectT) {
+			if running := h.Cluster("east").Status().GetReport().GetRunning(); assert.Len(t, running, 1) {
+				assert.Equal(t, h.Revisions("baseline")[uint32(len(states))-number].GetId(), running[0].GetRevisionId())
+			}
+		})
+	}
+	answer := func(state *api.DesiredState) {
+		request := hubclient.ReportRequest(enforcing(state), state)
+		require.Empty(t, request.GetReport().GetRunning())
+		east.send(request)
+	}
+	answer(states[1])
+	runs(2)
+	assert.Equal(t, api.State_STATE_PENDING, h.Cluster("east").State)
+
+	step := h.Cluster("east").session.GetStep()
+	answer(states[0])
+	answer(states[4])
+	runs(5)
+	assert.Equal(t, step+1, h.Cluster("east").session.GetStep(), "the report on a forgotten state changed nothing")
+	assert.Equal(t, api.State_STATE_ENFORCED, h.Cluster("east").State)
+}
+
 func TestBadOpeningsAreRefused(t *testing.T) {
 	h := newHub(t)
 	require.NoError(t, h.tryJoin("east", ""))
@@ -252,12 +287,10 @@ func TestAnIdleFleetWritesNothing(t *testing.T) {
 		Timing{Heartbeat: 10 * time.Millisecond, Sweep: 10 * time.Millisecond, Lease: 5 * time.Second})
 	h.set("baseline", guarding("platform"))
 	east := h.join("east", "env=prod")
-	// The set that the cluster ran before its first policy may be stored, and goes with a sweep.
+	h.saved()
 	eventually(t, func(t *assert.CollectT) {
-		h.saved()
-		sets, err := runningTable.List(h.t.Context(), h.store, store.Range{})
-		assert.NoError(t, err)
-		assert.Len(t, sets, 1)
+		_, batches := h.storedSessions()
+		assert.Equal(t, 1, batches)
 	})
 	before, report := h.saved(), enforcing(east.awaits("baseline@1"))
 	east.with(func() { east.heartbeats = 0 })
@@ -294,8 +327,7 @@ func TestAnOversizedReportIsCutAndSaysSo(t *testing.T) {
 }
 
 func TestRevokingOrRemovingAClusterEndsItsStream(t *testing.T) {
-	t.Parallel()
-	h := startHub(t, store.Config{}, Timing{Sweep: 10 * time.Millisecond})
+	h := newHub(t)
 	h.set("baseline", guarding("platform"))
 	revoked, removed := h.join("revoked", "env=prod"), h.join("removed", "env=prod")
 	h.saved()
@@ -310,11 +342,6 @@ func TestRevokingOrRemovingAClusterEndsItsStream(t *testing.T) {
 	}
 	assert.Equal(t, api.State_STATE_REVOKED, h.Cluster("revoked").State)
 	assert.Zero(t, h.Policy("baseline").GetClusters())
-	eventually(t, func(t *assert.CollectT) {
-		session, err := sessionTable.Get(h.t.Context(), h.store, "removed")
-		assert.NoError(t, err)
-		assert.Nil(t, session)
-	})
 }
 
 func TestBreakGlassReachesItsClustersAndEndsByItself(t *testing.T) {

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"hookfleet.dev/hookfleet/hub/internal/store"
 	"hookfleet.dev/hookfleet/pkg/api"
 )
@@ -23,8 +21,12 @@ func (f *Fleet) sweep(ctx context.Context) error {
 	if err := f.follower.Sync(ctx); err != nil {
 		return err
 	}
-	deletions := f.unusedRecords()
-	_, err := f.store.Batch(ctx, len(deletions), func(tx *store.Tx, i int) { deletions[i](tx) })
+	f.mergeThinBatches()
+	finished, ledgerRevision := f.finishedTallies()
+	_, err := f.store.Batch(ctx, len(finished), func(tx *store.Tx, i int) {
+		ledgerTable.Expect(tx, only, ledgerRevision)
+		tallyTable.Delete(tx, finished[i])
+	})
 	if err != nil && !errors.Is(err, store.ErrConflict) {
 		return err
 	}
@@ -42,42 +44,15 @@ func (f *Fleet) sweep(ctx context.Context) error {
 	return nil
 }
 
-// unusedRecords returns the deletions of sessions without a cluster, sets without a session and finished tallies.
-func (f *Fleet) unusedRecords() (deletions []func(*store.Tx)) {
+func (f *Fleet) finishedTallies() (names []string, ledgerRevision int64) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for name, revision := range f.sessionRevisions {
-		if f.members[name] == nil {
-			deletions = append(deletions, deletion(sessionTable, name, revision))
-		}
-	}
-	used := map[string]bool{}
-	for _, m := range f.members {
-		used[m.session.GetRunning()] = true
-	}
-	for hash, stored := range f.storedSets {
-		if stored.unused && !used[hash] {
-			deletions = append(deletions, deletion(runningTable, hash, stored.revision))
-		}
-		stored.unused = !used[hash]
-	}
-	ledgerRevision := f.ledgerRevision
 	for name := range f.tallies {
 		if p := f.catalog.policy(name); p == nil || p.candidate == nil {
-			deletions = append(deletions, func(tx *store.Tx) {
-				ledgerTable.Expect(tx, only, ledgerRevision)
-				tallyTable.Delete(tx, name)
-			})
+			names = append(names, name)
 		}
 	}
-	return deletions
-}
-
-func deletion[T proto.Message](table store.Table[T], name string, revision int64) func(*store.Tx) {
-	return func(tx *store.Tx) {
-		table.Expect(tx, name, revision)
-		table.Delete(tx, name)
-	}
+	return names, f.ledgerRevision
 }
 
 // sweepRevisions drops old bodies and abandoned revisions. The rest of an old revision stays, so that a cluster

@@ -101,7 +101,7 @@ func (c *cluster) converse(ctx context.Context) (answered bool) {
 		c.stalled.RLock()
 		if desired := message.GetDesired(); desired != nil {
 			c.enforce(desired)
-			send(&api.SyncRequest{Kind: &api.SyncRequest_Report{Report: c.report}})
+			send(hubclient.ReportRequest(c.report, desired))
 		}
 		if question := message.GetPlanQuestion(); question != nil {
 			send(&api.SyncRequest{Kind: &api.SyncRequest_PlanAnswer{PlanAnswer: &api.PlanAnswer{JobId: question.GetJobId(), Violations: scanReport()}}})
