@@ -179,6 +179,16 @@ func TestEffectiveValues(t *testing.T) {
 			withUnit(n, "Environment=\"ARGS=--v=2 --config /srv/kubelet.yaml\"\nExecStart=/usr/bin/kubelet \\\n  $ARGS\n")
 			n.write("/srv/kubelet.yaml", "authorization: {mode: AlwaysAllow}")
 		}, Fail, "AlwaysAllow", "/srv/kubelet.yaml"},
+		{"systemd splits a variable even in quotes", "4.2.1", func(n testNode) {
+			withUnit(n, "Environment=\"ARGS=--v=2 --anonymous-auth=false\"\nExecStart=/usr/bin/kubelet \"$ARGS\"\n")
+		}, Pass, "false", "flag"},
+		{"seccomp-default does not take the next word", "4.2.1", func(n testNode) {
+			withKubeletFlags(n, "--seccomp-default --anonymous-auth=true")
+		}, Fail, "true", "flag"},
+		{"a scheduler's config file names its kubeconfig", "1.1.15", func(n testNode) {
+			n.replace(manifests+"kube-scheduler.yaml", "--kubeconfig=/etc/kubernetes/scheduler.conf", "--config=/etc/kubernetes/scheduler.conf")
+			n.write("/etc/kubernetes/scheduler.conf", "clientConnection: {kubeconfig: /etc/kubernetes/scheduler.conf}")
+		}, Pass, "600", "scheduler.conf"},
 		{"a unit's drop-in replaces its command", "4.2.2", func(n testNode) {
 			withUnit(n, "ExecStart=/usr/bin/kubelet --config="+kubeletConfig+"\n")
 			n.write("/usr/lib/systemd/system/kubelet.service.d/10-site.conf", "[Service]\nExecStart=\nExecStart=/usr/bin/kubelet\n")

@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"github.com/coreos/go-systemd/v22/unit"
-	"mvdan.cc/sh/v3/shell"
 )
 
 // unitFolders are searched in order; the first with a file of some name wins.
@@ -156,9 +155,7 @@ func (t tree) unitCommand(files []string) (args []string, origin string, err err
 			assign(env, strings.Join(unquotedWords(strings.TrimSpace(line)), " "))
 		}
 	}
-	if args, err = shell.Fields(service["ExecStart"][0], func(name string) string { return env[name] }); err != nil {
-		return nil, "", fmt.Errorf("cannot read the ExecStart of kubelet.service: %w", err)
-	}
+	args = expandCommand(service["ExecStart"][0], env)
 	if len(args) == 0 || path.Base(args[0]) != string(Kubelet) {
 		return nil, "", errors.New("kubelet.service starts a wrapper, which may add flags")
 	}
@@ -166,6 +163,21 @@ func (t tree) unitCommand(files []string) (args []string, origin string, err err
 		return args, "kubeadm's command line", nil
 	}
 	return args, strings.Join(sources, ", "), nil
+}
+
+var bracedVariable = regexp.MustCompile(`\$\{\w+\}`)
+
+// expandCommand follows systemd.service(5), not a shell: a word that is $NAME becomes any number of words even if it
+// was quoted, and ${NAME} stays within its word.
+func expandCommand(line string, env map[string]string) (args []string) {
+	for _, word := range unquotedWords(line) {
+		if name, ok := strings.CutPrefix(word, "$"); ok && !strings.HasPrefix(name, "{") {
+			args = append(args, unquotedWords(env[name])...)
+		} else {
+			args = append(args, bracedVariable.ReplaceAllStringFunc(word, func(use string) string { return env[strings.Trim(use, "${}")] }))
+		}
+	}
+	return args
 }
 
 // addUnit appends a file's options to those of the files before. An empty one clears them.

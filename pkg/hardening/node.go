@@ -101,6 +101,9 @@ func (n *Node) addStaticPod(t tree, manifest string, c podComponent) {
 	})
 	onNode := func(flag string) []File {
 		value := p.effective(lookUp(c.Component, flag), 0)
+		if inFile, ok := p.Config["clientConnection."+flag]; ok {
+			value = effective{text: inFile.Text, set: true}
+		}
 		if volume, relative, ok := c.volumeOf(value.text); ok && value.set && volume.HostPath != nil {
 			return t.stat(path.Join(volume.HostPath.Path, relative))
 		}

@@ -15,7 +15,7 @@ const orAllowMissing = "; --allow-missing-params stores it as it is"
 
 var (
 	readsParams      = regexp.MustCompile(`\bparams\s*[.\[]`)
-	expectsNullParam = regexp.MustCompile(`\bparams\s*([!=]=|\.\?|\[\?)|[!=]=\s*params\b|\b(has|type)\(\s*params\b`)
+	expectsNullParam = regexp.MustCompile(`\bparams\s*([!=]=|\.\?|\[\?)|[!=]=\s*params\b|\b(has|type)\(\s*params(\.\w+)?\s*\)`)
 )
 
 // missingParams refuses the bindings that would deny requests only for want of parameters. In a cluster someone may

@@ -91,7 +91,8 @@ func parse(help string) map[string]sampled {
 // kindOf maps pflag's name of a type to a kind and its zero value.
 func kindOf(typeName string) (kind, zero string) {
 	switch lower := strings.ToLower(typeName); {
-	case lower == "" || strings.Contains(lower, "[=true]"):
+	// pflag shows a word in backquotes in place of the type, and the kubelet's --seccomp-default has one.
+	case lower == "" || strings.Contains(lower, "[=true]") || typeName == "RuntimeDefault":
 		return "bool", "false"
 	case lower == "duration":
 		return "duration", "0s"
