@@ -68,7 +68,7 @@ func RunTests(ctx context.Context, paths []string) ([]SuiteResult, error) {
 		results = append(results, result)
 	}
 	if len(results) == 0 {
-		return nil, fmt.Errorf("found no document of kind %s in %s", policy.TestKind, strings.Join(paths, ", "))
+		return nil, fmt.Errorf("found no document of kind %s in %s; `hubctl test --help` shows one", policy.TestKind, strings.Join(paths, ", "))
 	}
 	return results, nil
 }

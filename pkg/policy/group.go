@@ -25,6 +25,8 @@ type source struct {
 	policy   *api.Policy
 	compiled *engine.Policy
 	problems manifest.Problems
+	// doubts are likely mistakes that are no reason to refuse the policy.
+	doubts manifest.Problems
 }
 
 // IsToolDocument reports whether a document is meant for `hubctl test` or Kustomize, and not for a cluster.

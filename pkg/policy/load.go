@@ -112,6 +112,11 @@ func assemble(input string, documents []*manifest.Document, problems manifest.Pr
 	if err := problems.Err(); err != nil {
 		return nil, err
 	}
+	for _, s := range sources {
+		for _, doubt := range s.doubts {
+			opts.note(doubt.String())
+		}
+	}
 	if opts.NoteCaveats {
 		for _, caveat := range Caveats(compiled...) {
 			opts.note(caveat)
@@ -168,8 +173,11 @@ func (s *source) build(opts LoadOptions, definitions apiserver.Definitions, inco
 		}
 	}
 	s.policy, s.compiled, s.problems = p, compiled, problems
-	if len(problems) == 0 && compiled != nil && !incomplete && !opts.Offline && !opts.AllowMissingParams {
-		s.problems = s.missingParams()
+	if len(problems) > 0 || compiled == nil || incomplete {
+		return
+	}
+	if s.problems, s.doubts = s.findMistakes(opts.Note != nil); !opts.Offline && !opts.AllowMissingParams {
+		s.problems = append(s.problems, s.missingParams()...)
 	}
 }
 
