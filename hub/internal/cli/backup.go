@@ -20,7 +20,7 @@ func newBackupCommand(a *app) *cobra.Command {
 		Short: "Save the hub's store to a file while it runs",
 		Long: `Save the hub's store to a file while it runs: policies, revisions, clusters, users and the audit log.
 
-FILE is replaced only by a whole backup whose checksum is right. It is hookfleet-TIME.backup by default,
+FILE may be an earlier backup, which is replaced only by a whole one. It is hookfleet-TIME.backup by default,
 and - means standard output.
 
 A backup holds no key. To restore it you also need the hub's CA folder, DATA-DIR/ca: copy that once to a safe place.`,
@@ -37,6 +37,9 @@ A backup holds no key. To restore it you also need the hub's CA folder, DATA-DIR
 					return errors.New("a backup is binary; name a file or redirect the output")
 				}
 				return a.downloadBackup(cmd.Context(), a.stdout)
+			}
+			if holdsSomethingElse(path) {
+				return fmt.Errorf("%s exists and is not a backup; name another file", path)
 			}
 			records := 0
 			err := atomicfile.WriteFunc(path, func(file *os.File) error {
@@ -55,6 +58,21 @@ A backup holds no key. To restore it you also need the hub's CA folder, DATA-DIR
 			return nil
 		},
 	}
+}
+
+// holdsSomethingElse keeps a slip such as `hubctl backup hubctl.yaml` from replacing someone's only key.
+func holdsSomethingElse(path string) bool {
+	const mark = "hookfleet-backup "
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
+		return false
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return true
+	}
+	defer file.Close()
+	start, _ := io.ReadAll(io.LimitReader(file, int64(len(mark))))
+	return string(start) != mark
 }
 
 func (a *app) downloadBackup(ctx context.Context, w io.Writer) error {

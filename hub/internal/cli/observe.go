@@ -86,6 +86,7 @@ func (o *observation) judgeRollout(policy *api.PolicyStatus) {
 		o.headline, o.ended = o.headline+"; see `hubctl rollout status "+policy.GetName()+"`", true
 	case state == api.RolloutState_ROLLOUT_STATE_WAITING:
 		o.stalled = fmt.Sprintf("go on with `hubctl rollout promote %s --wait`", policy.GetName())
+		o.atGate = wave.GetEnforced() > 0 && wave.GetFailed() == 0
 	case awaitsOffline && wave.GetOffline() > 0 && later == 0:
 		o.stalled = offlineCatchUp
 	case awaitsOffline:

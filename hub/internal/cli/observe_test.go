@@ -181,6 +181,7 @@ func TestHowLongAWaitLasts(t *testing.T) {
 		"through any soak":                {[]observation{soak}, 0, 3 * time.Hour, nil},
 		"not without progress":            {[]observation{stuck}, 0, first + movingPatience, errNegative},
 		"briefly for offline clusters":    {[]observation{offline, offline, offline}, 0, first + stalledPatience, errNegative},
+		"not at a gate":                   {[]observation{{headline: "gate", stalled: "promote", atGate: true}}, 0, first, errNegative},
 		"for a soak behind a stalled one": {[]observation{offline, soak}, 0, 3 * time.Hour, nil},
 		"a timeout cuts a soak short":     {[]observation{soak}, time.Hour, time.Hour, errNegative},
 		"a timeout waits for a return":    {[]observation{offline}, 4 * time.Hour, 3 * time.Hour, nil},

@@ -109,7 +109,7 @@ func (a *app) sayRollout(policy *api.PolicyStatus) {
 		a.say("Stable revision: %d", policy.GetStable().GetNumber())
 	}
 	a.say("Clusters: %s", cmp.Or(describeStates(policy.GetStates()), "none"))
-	if rollout.GetSoakEnds() != nil && rollout.GetState() != api.RolloutState_ROLLOUT_STATE_PAUSED {
+	if rollout.GetSoakEnds().AsTime().After(a.now()) && rollout.GetState() != api.RolloutState_ROLLOUT_STATE_PAUSED {
 		a.say("This stage ends %s", a.relative(rollout.GetSoakEnds()))
 	}
 	switch rollout.GetState() {

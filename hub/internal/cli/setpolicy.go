@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/codes"
@@ -30,7 +31,8 @@ Without a FleetPolicy, give a NAME, and --cluster, --clusters or --all-clusters.
 		Example: `  hubctl set-policy -f baseline.yaml --wait
   hubctl set-policy image-rules -f admission-policies/ --clusters env=prod --wait
   hubctl set-policy -f policies/ --prune -m "$(git log -1 --format=%s)"`,
-		Args: cobra.MaximumNArgs(1),
+		Args:       cobra.MaximumNArgs(1),
+		SuggestFor: []string{"apply", "create"},
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			if request.Changes, err = source.load(a, args); err != nil {
 				return err
@@ -79,9 +81,7 @@ func (a *app) setPolicies(ctx context.Context, h hub, request *api.SetPoliciesRe
 		}
 		observers = append(observers, observeRevision(h, outcome.GetRevision()))
 	}
-	if !request.GetDryRun() {
-		a.noteStages(request, response)
-	}
+	a.noteStages(ctx, h, request, response)
 	for _, name := range response.GetPruned() {
 		observers = append(observers, observeWithdrawal(h, name))
 	}
@@ -89,25 +89,44 @@ func (a *app) setPolicies(ctx context.Context, h hub, request *api.SetPoliciesRe
 }
 
 // noteStages keeps "stored" from being read as "on its way to every cluster", and a long wait from seeming hung.
-func (a *app) noteStages(request *api.SetPoliciesRequest, response *api.SetPoliciesResponse) {
-	rollouts := map[string]*api.RolloutSpec{}
+func (a *app) noteStages(ctx context.Context, h hub, request *api.SetPoliciesRequest, response *api.SetPoliciesResponse) {
+	specs := map[string]*api.PolicySpec{}
 	for _, change := range request.GetChanges() {
-		rollouts[change.GetPolicy().GetName()] = change.GetPolicy().GetSpec().GetRollout()
+		specs[change.GetPolicy().GetName()] = change.GetPolicy().GetSpec()
 	}
 	for _, outcome := range response.GetOutcomes() {
-		name, rollout := outcome.GetPolicy(), rollouts[outcome.GetPolicy()]
+		name, rollout := outcome.GetPolicy(), specs[outcome.GetPolicy()].GetRollout()
+		if outcome.GetUnchanged() {
+			continue
+		}
 		least := policy.Duration(rollout.GetShadow())
-		for _, wave := range rollout.GetWaves() {
+		for i, wave := range rollout.GetWaves() {
 			least += policy.Duration(wave.GetSoak())
+			if outcome.GetClusters() > 0 && wave.GetClusters() != nil && choosesNone(ctx, h, specs[name].GetClusters(), wave.GetClusters()) {
+				a.note("warning: wave %d of %s (%s) has none of its clusters, and an empty wave holds up later ones; `hubctl get clusters` shows their labels",
+					i+1, name, policy.FormatSelector(wave.GetClusters()))
+			}
 		}
 		stages := "stages"
 		if least > 0 {
 			stages += " that soak for " + duration.HumanDuration(least)
 		}
-		if (least > 0 || len(rollout.GetWaves()) > 0) && !outcome.GetUnchanged() {
+		if (least > 0 || len(rollout.GetWaves()) > 0) && !request.GetDryRun() {
 			a.note("note: %s rolls out in %s; `hubctl rollout status %[1]s` shows how far it is", name, stages)
 		}
 	}
+}
+
+// choosesNone reports whether the hub knows that no cluster meets all the selectors.
+func choosesNone(ctx context.Context, h hub, selectors ...*api.ClusterSelector) bool {
+	var terms []string
+	for _, selector := range selectors {
+		if !selector.GetAll() {
+			terms = append(terms, policy.FormatSelector(selector))
+		}
+	}
+	list, err := h.ListClusters(ctx, &api.ListClustersRequest{Selector: strings.Join(terms, ","), PageSize: 1, Brief: true})
+	return err == nil && list.GetTotal() == 0
 }
 
 func (a *app) sayOutcomes(response *api.SetPoliciesResponse, dryRun bool) {

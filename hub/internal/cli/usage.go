@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -48,6 +49,13 @@ func explainUsage(cmd *cobra.Command) {
 	// Cobra by itself answers a mistyped subcommand with help and exit code 0, which a pipeline would take for success.
 	cmd.Args, cmd.RunE = refuseUnknownCommand, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
 	cmd.SuggestionsMinimumDistance = 2
+	// In `hubctl apply -f FILE` the mistake is the command, though its flag is met first.
+	cmd.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if !cmd.HasSubCommands() {
+			return err
+		}
+		return cmp.Or(refuseUnknownCommand(cmd, cmd.Flags().Args()), err)
+	})
 }
 
 func refuseUnknownCommand(group *cobra.Command, args []string) error {

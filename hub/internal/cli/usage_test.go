@@ -16,6 +16,8 @@ func TestMistakesOnTheCommandLineSayWhatToDo(t *testing.T) {
 	for line, want := range map[string]string{
 		"stauts":                      "unknown command \"stauts\"; did you mean `hubctl status`?\nSee `hubctl --help`\n",
 		"get polices":                 "did you mean `hubctl get policies`?",
+		"apply -f policy.yaml":        "unknown command \"apply\"; did you mean `hubctl set-policy`?",
+		"backup usage_test.go":        "usage_test.go exists and is not a backup",
 		"get pods":                    "`hubctl get` takes clusters or policies",
 		"completion csh":              "did you mean `hubctl completion",
 		"history":                     "an argument is missing\nUsage: hubctl history NAME [flags]\nSee `hubctl history --help`\n",

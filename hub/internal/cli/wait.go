@@ -57,6 +57,8 @@ type observation struct {
 	ended, arrived bool
 	// stalled is set when only a person, or a cluster's return, can take the change further. It says what comes next.
 	stalled string
+	// atGate is a stall that no cluster's return could end.
+	atGate bool
 	// scheduled is set while the hub's clock runs towards the next step, as in a soak.
 	scheduled bool
 	// delay explains a wait that the policy's soak times would not lead one to expect.
@@ -82,6 +84,9 @@ func (a *app) wait(ctx context.Context, h hub, flags waitFlags, observers ...obs
 		latest, err := a.observeFirstOpen(ctx, observers, seen)
 		if err != nil || latest == nil {
 			return err == nil, err
+		}
+		if latest.atGate && flags.timeout == 0 {
+			return true, nil
 		}
 		if latest.delay != "" && !pace.headlines[latest.headline] && terminalWidth(a.stderr) == 0 {
 			a.remark(latest.delay)
@@ -113,8 +118,8 @@ func (a *app) wait(ctx context.Context, h hub, flags waitFlags, observers ...obs
 	return a.reportWait(seen, a.now().Sub(started))
 }
 
-// observeFirstOpen updates seen, and returns the first change that is still moving, or else the first that is stalled.
-// It returns nil when all have ended.
+// observeFirstOpen updates seen, and returns the first change that is still moving, or else one that is stalled, at a
+// gate only if all are. It returns nil when all have ended.
 func (a *app) observeFirstOpen(ctx context.Context, observers []observer, seen []observation) (open *observation, err error) {
 	for i, look := range observers {
 		if seen[i].ended {
@@ -126,8 +131,8 @@ func (a *app) observeFirstOpen(ctx context.Context, observers []observer, seen [
 		}
 		if o := &seen[i]; !o.ended && o.stalled == "" {
 			return o, nil
-		} else if !o.ended {
-			open = cmp.Or(open, o)
+		} else if !o.ended && (open == nil || open.atGate) {
+			open = o
 		}
 	}
 	return open, nil
