@@ -60,8 +60,30 @@ func newKubeadm(file *yamlFile) (*kubeadm, Version, error) {
 	} else if len(file.documents) > 0 && len(file.ofKind("KubeletConfiguration", "KubeProxyConfiguration")) == 0 {
 		return nil, 0, errors.New("it holds none of kubeadm's documents, such as a ClusterConfiguration")
 	}
+	if err := k.refuseOtherForms(); err != nil {
+		return nil, 0, err
+	}
 	version, _ := ParseVersion(textAt(file.first("ClusterConfiguration"), "kubernetesVersion")) // It may be a label such as stable.
 	return k, version, nil
+}
+
+// refuseOtherForms keeps an edit from replacing flags that are written in another version's form.
+func (k *kubeadm) refuseOtherForms() error {
+	version := path.Base(k.apiVersion)
+	if strings.HasPrefix(version, "v1alpha") || version == "v1beta1" || version == "v1beta2" {
+		return fmt.Errorf("no supported kubeadm reads %s: convert it with `kubeadm config migrate`", k.apiVersion)
+	}
+	all := k.kubeletArgs()
+	for _, c := range controlPlane {
+		all = append(all, k.args(k.first("ClusterConfiguration"), kubeadmSections[c].path+".extraArgs"))
+	}
+	for _, args := range all {
+		if node := child(args.owner, args.path); node != nil && len(node.Content) > 0 && args.isMap != (node.Kind == yaml.MappingNode) {
+			form := map[bool]string{true: "a mapping", false: "a list of {name, value}"}[args.isMap]
+			return fmt.Errorf("line %d: %s: in %s this must be %s", node.Line, args.path, k.apiVersion, form)
+		}
+	}
+	return nil
 }
 
 func (k *kubeadm) args(owner *yaml.Node, path string) namedValues {

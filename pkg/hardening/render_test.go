@@ -206,6 +206,18 @@ func TestAFileOfAnotherKindIsRefused(t *testing.T) {
 	}
 }
 
+func TestFlagsInAnotherVersionsFormAreRefusedNotLost(t *testing.T) {
+	for want, c := range map[string][2]string{
+		"kubeadm config migrate": {"v1beta2", "{v: '2'}"},
+		"line 3: apiServer.extraArgs: in kubeadm.k8s.io/v1beta3 this must be a mapping": {"v1beta3", "[{name: v, value: '2'}]"},
+		"must be a list of {name, value}":                                               {"v1beta4", "{v: '2'}"},
+	} {
+		file := fmt.Sprintf("apiVersion: kubeadm.k8s.io/%s\nkind: ClusterConfiguration\napiServer: {extraArgs: %s}\n", c[0], c[1])
+		_, err := Render(compile(t, cis), "kubeadm", []byte(file), 0)
+		assert.ErrorContains(t, err, want)
+	}
+}
+
 // Whatever is required, and whatever the file said before, it passes afterwards or is listed.
 func TestRenderingMeetsOrListsEveryRequirement(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))

@@ -37,6 +37,8 @@ type collector struct {
 	bytes    int64
 	// folders holds the real paths of those entered, since symbolic links can form a loop.
 	folders map[string]bool
+	// others are the files in folders that are not named like manifests.
+	others []string
 }
 
 func (c *collector) full() bool { return c.bytes > c.MaxBytes }
@@ -105,8 +107,19 @@ func (c *collector) addFolder(folder string) {
 		case isManifest || isFolder(name):
 			c.addPath(name)
 		case extension != ".md":
-			c.note("skipped %s, which is not named .yaml, .yml, .json or .jsonl", name)
+			c.others = append(c.others, name)
 		}
+	}
+}
+
+// noteOthers keeps a repository's source code from burying the answer.
+func (c *collector) noteOthers() {
+	const named = 5
+	for _, name := range c.others[:min(len(c.others), named)] {
+		c.note("skipped %s, which is not named .yaml, .yml, .json or .jsonl", name)
+	}
+	if more := len(c.others) - named; more > 0 {
+		c.note("skipped %d more for the same reason", more)
 	}
 }
 

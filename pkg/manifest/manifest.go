@@ -71,6 +71,7 @@ func Convert[T any](paths []string, opts Options, convert func(*Document) (T, Pr
 			c.addPath(name)
 		}
 	}
+	c.noteOthers()
 	return parseAll(c, convert)
 }
 
