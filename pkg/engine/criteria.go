@@ -30,9 +30,9 @@ func compileCriteria(source *registrationv1.MatchResources, path *field.Path) (c
 	}
 	for i, rule := range source.ResourceRules {
 		errs = append(errs, validateResourceRule(rule, path.Child("resourceRules").Index(i))...)
-		if slices.Contains(rule.APIGroups, registrationv1.GroupName) && slices.ContainsFunc(rule.Resources, namesWebhookConfigurations) {
+		if why := neverSent(&rule.RuleWithOperations); why != "" {
 			errs = append(errs, field.Forbidden(path.Child("resourceRules").Index(i).Child("resources"),
-				"the API server never sends webhook configurations to a webhook; install this policy in the cluster itself"))
+				why+"; leave them out, or install this policy in the cluster itself"))
 		}
 	}
 	for i, rule := range source.ExcludeResourceRules {
@@ -41,8 +41,21 @@ func compileCriteria(source *registrationv1.MatchResources, path *field.Path) (c
 	return criteria{*source, namespaces, objects}, errs
 }
 
-func namesWebhookConfigurations(resource string) bool {
-	return resource == "validatingwebhookconfigurations" || resource == "mutatingwebhookconfigurations"
+// neverSent says why requests that a rule asks for by name would pass unjudged, or returns "". What only a wildcard
+// takes in gets a note from the floor instead.
+func neverSent(rule *registrationv1.RuleWithOperations) string {
+	asksFor := func(group, resource string) bool {
+		return listed(rule.APIGroups, group) && (slices.Contains(rule.Resources, resource) || slices.Contains(rule.Resources, resource+"/*"))
+	}
+	switch {
+	case asksFor(registrationv1.GroupName, "validatingwebhookconfigurations"), asksFor(registrationv1.GroupName, "mutatingwebhookconfigurations"):
+		return "the API server never sends webhook configurations to a webhook"
+	case asksFor("", "events"), asksFor("events.k8s.io", "events"):
+		return "Events never reach the webhook, since they would flood it"
+	case asksFor("coordination.k8s.io", "leases") && slices.Contains(rule.Operations, registrationv1.Update):
+		return "Lease updates never reach the webhook, since elections and heartbeats depend on them"
+	}
+	return ""
 }
 
 // compileSelector returns nil for a selector that chooses everything.

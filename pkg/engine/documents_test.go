@@ -52,6 +52,10 @@ func TestDocumentsWithoutEffectAreRefused(t *testing.T) {
 		`documents[0].spec.matchConstraints.resourceRules[0].resources: Forbidden: the API server never sends webhook configurations`: {
 			strings.NewReplacer(`[""]`, "[admissionregistration.k8s.io]", "secrets", "mutatingwebhookconfigurations").Replace(policy), binding,
 		},
+		`resources: Forbidden: Events never reach the webhook`: {strings.Replace(policy, "secrets", "events", 1), binding},
+		`resources: Forbidden: Lease updates never reach the webhook`: {
+			strings.NewReplacer(`[""]`, "[coordination.k8s.io]", "secrets", "leases", `operations: ["*"]`, "operations: [UPDATE]").Replace(policy), binding,
+		},
 	} {
 		_, errs := Compile(sourceOf(t, documents...))
 		require.Len(t, errs, 1, want)

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	registrationv1 "k8s.io/api/admissionregistration/v1"
 	metavalidation "k8s.io/apimachinery/pkg/apis/meta/v1/validation"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -22,10 +23,10 @@ func validateProtect(protect *api.Protect, path *field.Path) field.ErrorList {
 		validateSubjects(protect.Allow, path.Child("allow")),
 	)
 	for i, resource := range protect.Resources {
-		errs = append(errs, validateProtectedResource(resource, path.Child("resources").Index(i))...)
+		errs = append(errs, validateProtectedResource(resource, true, path.Child("resources").Index(i))...)
 	}
 	for i, resource := range protect.ExcludeResources {
-		errs = append(errs, validateProtectedResource(resource, path.Child("excludeResources").Index(i))...)
+		errs = append(errs, validateProtectedResource(resource, false, path.Child("excludeResources").Index(i))...)
 	}
 	return errs
 }
@@ -44,7 +45,7 @@ func crdGroupProblems(group string) []string {
 	return nil
 }
 
-func validateProtectedResource(listed *api.ProtectedResource, path *field.Path) field.ErrorList {
+func validateProtectedResource(listed *api.ProtectedResource, protected bool, path *field.Path) field.ErrorList {
 	groups, resources := listed.GetApiGroups(), listed.GetResources()
 	errs := slices.Concat(
 		validateWildcardList(groups, path.Child("apiGroups"), `the core group is ""`, apiGroupProblems),
@@ -54,6 +55,8 @@ func validateProtectedResource(listed *api.ProtectedResource, path *field.Path) 
 	if i := slices.Index(groups, "admissionregistration.k8s.io"); i >= 0 {
 		errs = append(errs, field.Forbidden(path.Child("apiGroups").Index(i),
 			"the API server calls no webhook for admissionregistration.k8s.io; restrict it with RBAC"))
+	} else if why := neverSent(&registrationv1.RuleWithOperations{Rule: registrationv1.Rule{APIGroups: groups, Resources: resources}}); why != "" && protected {
+		errs = append(errs, field.Forbidden(path.Child("resources"), why+"; restrict them with RBAC"))
 	}
 	return errs
 }

@@ -44,7 +44,7 @@ const (
 type fields = map[string]any
 
 func TestEngineAgreesWithTheAPIServer(t *testing.T) {
-	server := startAPIServer(t)
+	server := prepare(t, kube.StartForTest(t, kube.Options{}))
 	t.Run("on which policies are valid", func(t *testing.T) { compareValidity(t, server) })
 	t.Run("on expressions and parameters", func(t *testing.T) { compareExpressions(t, server) })
 	t.Run("on which requests match", func(t *testing.T) { compareMatching(t, server) })
@@ -74,6 +74,7 @@ spec:
   versions:
   - {name: v1, served: true, storage: true, subresources: {status: {}}, schema: &any {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
   - {name: v2, served: true, storage: false, subresources: {status: {}}, schema: *any}
+  - {name: v3, served: true, storage: false, subresources: {status: {}}, schema: *any}
 `
 
 const recorder = `
@@ -90,8 +91,7 @@ webhooks:
   clientConfig: {url: %q, caBundle: %s}
 `
 
-func startAPIServer(t *testing.T) *apiServer {
-	cluster := kube.StartForTest(t, kube.Options{})
+func prepare(t *testing.T, cluster *kube.Cluster) *apiServer {
 	client, err := rest.HTTPClientFor(cluster.Admin)
 	require.NoError(t, err)
 	s := &apiServer{host: cluster.Admin.Host, http: client, client: kube.Client(cluster.Admin)}

@@ -77,7 +77,7 @@ func (a *liveAgent) createNamespaces(ctx context.Context, policies []corpus.Poli
 }
 
 func (a *liveAgent) judge(ctx context.Context, policy corpus.Policy) ([]string, error) {
-	if err := a.fleet.Hubctl(ctx, "", "set-policy", "corpus", "-f", policy.Path, "--all-clusters", "--wait").Err(); err != nil {
+	if err := a.fleet.Hubctl(ctx, "", "set-policy", "corpus", "-f", policy.Path, "--all-clusters", "--allow-missing-params", "--wait").Err(); err != nil {
 		return nil, err
 	}
 	var differences []string

@@ -44,19 +44,12 @@ var warnedBy = regexp.MustCompile(`ValidatingAdmissionPolicy '(m\d+)'`)
 // compareMatching installs policies that object to everything that they match.
 func compareMatching(t *testing.T, s *apiServer) {
 	g := generate.New(*seed)
-	for _, c := range collections {
-		s.create(t, c.path, c.object("one", labelSets[1]))
-		s.create(t, c.path, c.object("two", labelSets[2]))
-	}
+	s.populate(t, collections)
 	byUser := map[string][]*engine.Policy{}
 	var users []string
 	for i := range *cases {
 		user := fmt.Sprint("user-m", i/policiesPerUser)
-		compiled := s.install(t, native{name: fmt.Sprint("m", i), policy: fields{
-			"matchConstraints": generateMatch(g, 1+g.IntN(2)),
-			"matchConditions":  []fields{{"name": "user", "expression": fmt.Sprintf("request.userInfo.username == %q", user)}},
-			"validations":      []fields{{"expression": "false"}},
-		}, binding: fields{"validationActions": []string{"Warn"}, "matchResources": generateMatch(g, generate.OneOf(g, 0, 0, 1))}}, "")
+		compiled := s.install(t, generateObjector(g, fmt.Sprint("m", i), user), "")
 		require.NotNil(t, compiled)
 		users, byUser[user] = append(users, user), append(byUser[user], compiled)
 	}
@@ -64,19 +57,9 @@ func compareMatching(t *testing.T, s *apiServer) {
 
 	matches, converted := 0, 0
 	for range 5 * *cases {
-		user, c, labels := generate.OneOf(g, users...), generate.OneOf(g, collections...), generate.OneOf(g, labelSets...)
-		method, path, body := http.MethodDelete, c.path+"/"+generate.OneOf(g, "one", "two"), any(nil)
-		switch g.IntN(4) {
-		case 0:
-			method, path, body = http.MethodPost, c.path, c.object("three", labels)
-		case 1:
-			method, body = http.MethodPatch, []fields{{"op": "replace", "path": "/metadata/labels", "value": labels}}
-		case 2:
-			if c.hasStatus {
-				method, path, body = http.MethodPatch, path+"/status", []fields{}
-			}
-		}
-		a := s.call(t, user, method, path+"?dryRun=All", body)
+		user := generate.OneOf(g, users...)
+		method, path, body := generateRequest(g, collections)
+		a := s.call(t, user, method, path, body)
 		require.Less(t, a.code, http.StatusBadRequest, a.status.Message)
 		var want, got []string
 		for _, match := range warnedBy.FindAllStringSubmatch(strings.Join(a.warnings, "\n"), -1) {
@@ -93,6 +76,43 @@ func compareMatching(t *testing.T, s *apiServer) {
 	t.Logf("%d matches, %d of them through another version", matches, converted)
 	assert.Greater(t, matches, *cases)
 	assert.Positive(t, converted)
+}
+
+func (s *apiServer) populate(t *testing.T, collections []collection) {
+	for _, c := range collections {
+		s.create(t, c.path, c.object("one", labelSets[1]))
+		s.create(t, c.path, c.object("two", labelSets[2]))
+	}
+}
+
+// generateObjector returns a policy that warns one user of every request that it matches.
+func generateObjector(g *generate.Generator, name, user string) native {
+	return native{name: name, policy: fields{
+		"matchConstraints": generateMatch(g, 1+g.IntN(2)),
+		"matchConditions":  []fields{{"name": "user", "expression": fmt.Sprintf("request.userInfo.username == %q", user)}},
+		"validations":      []fields{{"expression": "false"}},
+	}, binding: fields{"validationActions": []string{"Warn"}, "matchResources": generateMatch(g, generate.OneOf(g, 0, 0, 1))}}
+}
+
+// generateRequest returns a dry run on a populated collection.
+func generateRequest(g *generate.Generator, collections []collection) (method, path string, body any) {
+	c, labels := generate.OneOf(g, collections...), generate.OneOf(g, labelSets...)
+	method, path = http.MethodDelete, c.path+"/"+generate.OneOf(g, "one", "two")
+	switch g.IntN(5) {
+	case 0:
+		method, path, body = http.MethodPost, c.path, c.object("three", labels)
+	case 1:
+		method, body = http.MethodPatch, []fields{{"op": "replace", "path": "/metadata/labels", "value": labels}}
+	case 2:
+		if c.hasStatus {
+			method, path, body = http.MethodPatch, path+"/status", []fields{}
+		}
+	case 3:
+		if c.kind != "Namespace" {
+			return method, c.path + "?dryRun=All&fieldSelector=metadata.name%3Done", nil
+		}
+	}
+	return method, path + "?dryRun=All", body
 }
 
 func generateMatch(g *generate.Generator, rules int) fields {

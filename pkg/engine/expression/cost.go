@@ -44,6 +44,22 @@ func (f *Frame) spend(steps int) {
 	f.charge(0)
 }
 
+// chargeJoin is for the memory of what + makes. Kubernetes charges nothing for it when the types are dynamic.
+func (f *Frame) chargeJoin(cost int) {
+	f.joined += cost
+	f.charge(1 + cost)
+}
+
+// decide runs the test of a loop's turn. What that has joined is garbage afterwards, so it counts only as spent.
+func (f *Frame) decide(test predicate) truth {
+	before := f.joined
+	result := test(f)
+	if freed := f.joined - before; freed > 0 {
+		f.cost, f.checkpoint, f.joined = f.cost-freed, f.checkpoint-freed, before
+	}
+	return result
+}
+
 // stepsFor rounds up, as Kubernetes does.
 func stepsFor(amount, perStep int) int { return (amount + perStep - 1) / perStep }
 

@@ -41,6 +41,7 @@ func TestRunawayExpressionsAreStopped(t *testing.T) {
 		`object.numbers.all(a, object.numbers.all(b, object.numbers.all(c, a + b + c >= 0)))`,
 		`object.numbers.all(a, object.numbers.all(b, a + b >= 0)) || true == object.numbers.exists(a, a == 1)`,
 		`object.numbers.map(a, object.numbers.map(b, a)).size() > 0`,
+		`object.numbers.all(a, object.numbers.map(b, object.numbers + object.numbers).size() > 0)`,
 		`'aaaaaaaaaa'` + strings.Repeat(`.replace('a', 'aaaaaaaaaa')`, 12) + ` != ''`,
 		`object.text.replace('', object.text) != ''`,
 		`object.texts.join(object.text) != ''`,
@@ -81,6 +82,9 @@ func TestLargeObjectsPassWhereKubernetesLetsThem(t *testing.T) {
 	for _, source := range []string{
 		`object.numbers.all(n, n in object.numbers)`,
 		`object.names.all(n, n in object.names)`,
+		`object.numbers.all(n, n in object.numbers + object.names)`,
+		`object.numbers.filter(n, n in object.numbers + object.names).size() == 1100`,
+		`object.numbers.filter(n, n < 20).all(n, (object.text + object.names[n]).size() > 0)`,
 		`['1', '2', '3', '4', '5', '6'].all(n, !object.text.contains('PASSWORD_' + n))`,
 		`['1', '2', '3', '4', '5', '6'].all(n, !object.text.matches('^ke' + n))`,
 	} {
@@ -105,7 +109,7 @@ func TestAPolicyHasOneBudget(t *testing.T) {
 func TestTheDeadlineStopsOnlyWhatIsCostly(t *testing.T) {
 	c, f := NewCompiler(Declarations{}), newFrame(mustParse(t, largeObject))
 	f.Deadline = time.Now().Add(-time.Second)
-	for _, source := range []string{`object.numbers.all(a, a >= 0)`, `object.text.matches('a{9}b')`, `[1, 2, 3].all(n, !(string(n) in object.texts))`} {
+	for _, source := range []string{`object.numbers.all(a, a >= 0)`, `object.text.matches('a{9}b')`, `[1, 2].map(n, n + object.numbers[0]).all(n, (object.numbers + [n]).size() > 0)`, `[1, 2, 3].all(n, !(string(n) in object.texts))`} {
 		_, err := mustCompile(t, c, source).Eval(f)
 		require.ErrorIs(t, err, context.DeadlineExceeded, source)
 	}

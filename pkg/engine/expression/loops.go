@@ -158,7 +158,7 @@ func (p *planner) planQuantifier(e ast.ComprehensionExpr, l *loop, over plan, ou
 		result := decisive ^ 1
 		for i := range c.length {
 			l.turn(f, &c, i)
-			switch test(f) {
+			switch f.decide(test) {
 			case decisive:
 				return decisive
 			case failed:
@@ -180,7 +180,7 @@ func collect(l *loop, keep predicate, transform evaluator) plan {
 		for i := range c.length {
 			facts := len(f.facts)
 			l.turn(f, &c, i)
-			switch keep(f) {
+			switch f.decide(keep) {
 			case failed:
 				return nil
 			case no:

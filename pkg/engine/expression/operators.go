@@ -269,7 +269,7 @@ func addition(fn *function, first, second evaluator) plan {
 		left, right := first(f), second(f)
 		if a, ok := textOf(left); ok {
 			if b, ok := textOf(right); ok {
-				f.charge(1 + (len(a)+len(b))/bytesPerStep)
+				f.chargeJoin((len(a) + len(b)) / bytesPerStep)
 				return types.String(a + b)
 			}
 		}
@@ -281,7 +281,7 @@ func addition(fn *function, first, second evaluator) plan {
 		if n == 0 {
 			return left
 		}
-		f.charge(1 + (m+n)/2)
+		f.chargeJoin((m + n) / 2)
 		return &list{appendItems(appendItems(make([]any, 0, m+n), left), right)}
 	}}
 }

@@ -85,9 +85,11 @@ type Frame struct {
 
 	// cost is that of the current expression or variable; checkpoint is where it is next held against the limits.
 	cost, checkpoint int
-	budget           int
-	stopped          error
-	purpose          Purpose
+	// joined is the part of cost that is for the results of +.
+	joined  int
+	budget  int
+	stopped error
+	purpose Purpose
 
 	// kind is that of kindOf, or "".
 	kindOf *document.Value
@@ -170,7 +172,7 @@ func (f *Frame) run(p *Program, evaluate evaluator) (value any) {
 		f.variables = slices.Grow(f.variables[:0], n)[:n]
 		clear(f.variables)
 	}
-	f.cost, f.checkpoint, f.operands = 0, checkEvery, f.operands[:0]
+	f.cost, f.checkpoint, f.joined, f.operands = 0, checkEvery, 0, f.operands[:0]
 	defer func() {
 		f.budget -= f.cost
 		if value == nil && recover() != nil {
@@ -186,11 +188,11 @@ func (f *Frame) variable(index int, evaluate evaluator) any {
 	state := &f.variables[index]
 	if !state.started {
 		state.started = true
-		cost, checkpoint := f.cost, f.checkpoint
+		cost, checkpoint, joined := f.cost, f.checkpoint, f.joined
 		f.cost, f.checkpoint = 0, checkEvery
 		state.value = evaluate(f)
 		f.budget -= f.cost
-		f.cost, f.checkpoint = cost, checkpoint
+		f.cost, f.checkpoint, f.joined = cost, checkpoint, joined
 	}
 	return state.value
 }

@@ -92,7 +92,7 @@ func traceQuantifier(l *loop, test predicate, decisive truth) plan {
 		}
 		return f.traceJunction(c.length, decisive, func(i int) truth {
 			l.turn(f, &c, i)
-			return test(f)
+			return f.decide(test)
 		})
 	}}
 }
