@@ -35,6 +35,8 @@ func TestChartsOnARealNode(t *testing.T) {
 		{"an enforcer's selectors are not fought", in.enforcerIsNotFought},
 		{"everything runs in the DaemonSet", in.allInOneEnforces},
 		{"uninstalling leaves nothing that blocks", in.uninstallingLeavesNothing},
+		{"the plain manifests install and uninstall", in.plainManifestsWork},
+		{"the host network and a proxy work with an external etcd", in.optionsWork},
 	} {
 		if !t.Run(step.name, step.run) {
 			return
@@ -211,9 +213,13 @@ func (in *installation) uninstallingLeavesNothing(t *testing.T) {
 		in.run(t, before.script)
 		in.run(t, `helm uninstall hookfleet -n hookfleet-system
 			kubectl -n hookfleet-system wait --for delete pods --all --timeout 2m`)
-		eventually(t, func(c *assert.CollectT) {
-			assert.Empty(c, in.run(t, "kubectl get validatingwebhookconfigurations,validatingadmissionpolicies -o name"), before.name)
-			assert.NoError(c, writeConfigMap(t, in.member.Dev, "default", nil), before.name)
-		})
+		in.awaitNothingBlocks(t, before.name)
 	}
+}
+
+func (in *installation) awaitNothingBlocks(t *testing.T, after string) {
+	eventually(t, func(c *assert.CollectT) {
+		assert.Empty(c, in.run(t, "kubectl get validatingwebhookconfigurations,validatingadmissionpolicies -o name"), after)
+		assert.NoError(c, writeConfigMap(t, in.member.Dev, "default", nil), after)
+	})
 }
