@@ -43,6 +43,8 @@ type Scope struct {
 	Namespaces []string
 	// AboutCaller marks a rule whose verdict depends on who asks, which a scan of stored objects cannot judge.
 	AboutCaller bool
+	// Protects marks a protect rule, which is about nothing else, so that no stored object violates it.
+	Protects bool
 	// ConvertTo is set when the rule also judges requests made in other API versions, converted to this one. The
 	// API server converts once for a webhook, so each ConvertTo needs a webhook of its own, with the match policy
 	// Equivalent and Condition. All other scopes are matched Exact.
@@ -61,7 +63,7 @@ func (s *Set) Scopes() []Scope {
 		_, protects := r.check.(*protectCheck)
 		for _, scope := range scopes {
 			if protects {
-				scope.AboutCaller = true
+				scope.AboutCaller, scope.Protects = true, true
 			} else if len(r.excludeNamespaces) > 0 {
 				scope.exclude(r.excludeNamespaces)
 			}

@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -105,7 +106,8 @@ func startProxy(t *testing.T) string {
 			w.WriteHeader(http.StatusForbidden)
 			return
 		}
-		hub, err := net.Dial("tcp", hubService+":7443")
+		// A Service without pods may not answer at all.
+		hub, err := net.DialTimeout("tcp", hubService+":7443", 2*time.Second)
 		if err != nil {
 			w.WriteHeader(http.StatusBadGateway)
 			return

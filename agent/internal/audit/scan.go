@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	admissionv1 "k8s.io/api/admission/v1"
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -37,7 +38,8 @@ type scan struct {
 	*tally
 	set *engine.Set
 	// baseline is nil unless this is a preview.
-	baseline *engine.Set
+	baseline       *engine.Set
+	agentNamespace string
 }
 
 // Examine is the Examination behind `hubctl violations`.
@@ -57,13 +59,13 @@ func (s *Scanner) Preview(ctx context.Context, candidate, current []converge.Ass
 func (s *Scanner) scan(ctx context.Context, judged, current []converge.Assigned, preview bool) (*api.ViolationReport, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	run := &scan{tally: newTally()}
+	run := &scan{tally: newTally(), agentNamespace: s.AgentNamespace}
 	var compiled []*engine.Policy
 	for _, assigned := range slices.Concat(judged, current) {
 		compiled = append(compiled, assigned.Engine)
 	}
 	options := engine.Options{AgentNamespace: s.AgentNamespace}
-	rules := previewable(engine.NewSet(converge.Members(judged), options).Scopes(), run.tally)
+	rules := previewable(engine.NewSet(converge.Members(judged), options).Scopes(), run.tally, preview)
 	if len(rules) == 0 {
 		return run.finish(), nil
 	}
@@ -105,8 +107,7 @@ func (s *scan) judge(ctx context.Context, t target, object []byte) error {
 		return err
 	}
 	defer request.Release()
-	// The agent's own webhook configuration may well lead to loopback, and is nobody's to fix.
-	if t.kind == "ValidatingWebhookConfiguration" && request.Name == names.WebhookConfiguration {
+	if s.writtenByAgent(request) {
 		return nil
 	}
 	if !t.repeat {
@@ -136,6 +137,20 @@ func (s *scan) judge(ctx context.Context, t target, object []byte) error {
 		counted = append(counted, name)
 	}
 	return ctx.Err()
+}
+
+// writtenByAgent reports objects that reach no hook and are nobody's to fix.
+func (s *scan) writtenByAgent(request *engine.Request) bool {
+	switch request.Kind.Kind {
+	case "ValidatingWebhookConfiguration":
+		return request.Name == names.WebhookConfiguration
+	case "ConfigMap", "Lease":
+		return request.Namespace == s.agentNamespace && strings.HasPrefix(request.Name, "hookfleet-")
+	case "Secret":
+		own := []string{names.StateSecret, names.IdentitySecret, names.ServingSecret, names.ServingCASecret}
+		return request.Namespace == s.agentNamespace && slices.Contains(own, request.Name)
+	}
+	return false
 }
 
 // creation returns the request that would create the object.

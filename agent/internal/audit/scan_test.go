@@ -19,6 +19,7 @@ import (
 	"hookfleet.dev/hookfleet/agent/internal/state"
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/engine"
+	"hookfleet.dev/hookfleet/pkg/names"
 	"hookfleet.dev/hookfleet/pkg/policy"
 	"hookfleet.dev/hookfleet/test/kube"
 )
@@ -44,6 +45,10 @@ func rule(name, resource, operation, expression string) string {
 		name, group, version, plural, operation, expression)
 }
 
+func offline(context.Context, []*engine.Policy) (engine.Cluster, error) {
+	return engine.Offline(nil), nil
+}
+
 // preview asks what candidate would do to a cluster that runs current, which may be empty.
 func preview(t *testing.T, user *rest.Config, current, candidate string) *api.PlanAnswer {
 	acceptor := converge.Acceptor{Compiler: &state.Compiler{}}
@@ -51,9 +56,7 @@ func preview(t *testing.T, user *rest.Config, current, candidate string) *api.Pl
 	require.Empty(t, rejections)
 	planner := NewPlanner(Planner{
 		Acceptor: acceptor, Policies: func() *converge.Policies { return policies },
-		Scanner: &Scanner{Discovery: kube.Client(user).Discovery(), Cluster: func(context.Context, []*engine.Policy) (engine.Cluster, error) {
-			return engine.Offline(nil), nil
-		}},
+		Scanner: &Scanner{Discovery: kube.Client(user).Discovery(), Cluster: offline},
 		TLSBlocked: func(_ context.Context, wanted *api.EffectiveTLS) (string, error) {
 			return "cannot meet " + wanted.Settings.MinVersion, nil
 		},
@@ -117,6 +120,25 @@ func TestPreview(t *testing.T) {
 			"\n  - {name: platform, action: Warn, protect: {namespaces: [default]}}").Violations
 		assert.Equal(t, []string{"rule p/callers", "rule p/deletions", "rule p/platform", "secrets"}, gaps(report))
 		assert.Zero(t, report.Violations)
+	})
+
+	t.Run("a periodic scan leaves out what no object can violate, and the agent's own", func(t *testing.T) {
+		for _, name := range []string{names.TLSConfigMap, "foreign"} {
+			_, err := admin.CoreV1().ConfigMaps("kube-public").Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})
+			require.NoError(t, err)
+		}
+		policies, _ := converge.Acceptor{Compiler: &state.Compiler{}}.Accept(nil, []*api.Assignment{revision(t, rails+
+			rule("maps", "/v1/configmaps", "CREATE", "request.namespace != 'kube-public'")+
+			rule("scalers", scalers, "CREATE", "false")+"\n    action: Warn"+
+			rule("deletions", scalers, "DELETE", "false")+
+			rule("callers", scalers, "CREATE", "request.userInfo.username == 'operator'")+
+			"\n  - {name: platform, action: Warn, protect: {namespaces: [default]}}")})
+		found, err := (&Scanner{Discovery: admin.Discovery(), Cluster: offline, AgentNamespace: "kube-public"}).Examine(t.Context(), policies)
+		require.NoError(t, err)
+		report := found.GetViolations()
+		assert.Equal(t, []string{"rule p/callers"}, gaps(report))
+		require.Len(t, report.Groups, 2)
+		assert.Equal(t, "Deny 1", fmt.Sprint(report.Groups[0].Action, " ", report.Groups[0].Count), "a denial comes before six warnings")
 	})
 
 	t.Run("a wildcard rule scans every resource that can be listed", func(t *testing.T) {

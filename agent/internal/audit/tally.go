@@ -78,7 +78,19 @@ func (t *tally) add(violation *engine.Violation, request *engine.Request, isNew 
 	}
 }
 
-// finish returns the report with the largest groups first. When it is too large, examples go before groups do.
+// urgency orders groups: what is new, then what is denied.
+func urgency(group *api.ViolationGroup) (rank int) {
+	if group.NewCount > 0 {
+		rank += 2
+	}
+	if group.Action == string(engine.Deny) {
+		rank++
+	}
+	return rank
+}
+
+// finish returns the report with the most urgent and largest groups first. When it is too large, examples go before
+// groups do.
 func (t *tally) finish() *api.ViolationReport {
 	report := t.report
 	report.Scanned = timestamppb.Now()
@@ -90,7 +102,7 @@ func (t *tally) finish() *api.ViolationReport {
 		report.Gaps = append(report.Gaps, &api.ScanGap{Subject: clip.Text(subject, maxTextBytes), Reason: t.gaps[subject]})
 	}
 	report.Groups = slices.SortedFunc(maps.Values(t.groups), func(a, b *api.ViolationGroup) int {
-		return cmp.Or(cmp.Compare(b.NewCount, a.NewCount), cmp.Compare(b.Count, a.Count),
+		return cmp.Or(urgency(b)-urgency(a), cmp.Compare(b.NewCount, a.NewCount), cmp.Compare(b.Count, a.Count),
 			cmp.Compare(a.Policy, b.Policy), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Action, b.Action))
 	})
 	excess := proto.Size(report) - maxReportBytes

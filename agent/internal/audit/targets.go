@@ -1,7 +1,6 @@
 package audit
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -29,21 +28,23 @@ type target struct {
 }
 
 // previewable returns, for each rule, what it matches of creating an object, which is what a scan imitates.
-// The other rules are noted as gaps.
-func previewable(scopes []engine.Scope, t *tally) map[ruleName][]registrationv1.RuleWithOperations {
+// The other rules are noted as gaps: in a preview all, and otherwise those that a stored object could violate.
+func previewable(scopes []engine.Scope, t *tally, preview bool) map[ruleName][]registrationv1.RuleWithOperations {
 	rules := map[ruleName][]registrationv1.RuleWithOperations{}
 	reasons := map[ruleName]string{}
 	for _, scope := range scopes {
 		name := ruleName{scope.Policy, scope.Rule}
-		if scope.AboutCaller {
+		creations := slices.DeleteFunc(slices.Clone(scope.Rules), func(rule registrationv1.RuleWithOperations) bool {
+			return !listed(rule.Operations, registrationv1.Create) || !slices.ContainsFunc(rule.Resources, namesObjects)
+		})
+		switch {
+		case !preview && (scope.Protects || len(creations) == 0):
+		case scope.AboutCaller:
 			reasons[name] = "it depends on who asks, so objects alone cannot preview it; a shadow stage can"
-			continue
-		}
-		reasons[name] = cmp.Or(reasons[name], "it judges only updates, deletions or subresources, so objects alone cannot preview it; a shadow stage can")
-		for _, rule := range scope.Rules {
-			if listed(rule.Operations, registrationv1.Create) && slices.ContainsFunc(rule.Resources, namesObjects) {
-				rules[name] = append(rules[name], rule)
-			}
+		case len(creations) == 0:
+			reasons[name] = "it judges only updates, deletions or subresources, so objects alone cannot preview it; a shadow stage can"
+		default:
+			rules[name] = append(rules[name], creations...)
 		}
 	}
 	for name, reason := range reasons {

@@ -68,7 +68,7 @@ func TestCheckVerdicts(t *testing.T) {
 		{secret, "", 0, `not evaluated: policy "teams", rule "may-bind"`},
 		{secret, "--strict", 1, "0 allowed, 1 warned"},
 		{"{apiVersion: v1, kind: ServiceAccount, metadata: {name: a}}", "", 0, `not evaluated: policy "teams", rule "known-team"`},
-		{"{apiVersion: v1, kind: Event, metadata: {name: a}}", "", 0, "a cluster never sends it to the webhook"},
+		{"{apiVersion: events.k8s.io/v1, kind: Event, metadata: {name: a}}", "", 0, "a cluster never sends it to the webhook"},
 		{mouse, "", 0, "took Mouse for the namespaced resource mouses.example.com"},
 		{mouse + "\n---\n" + mice, "", 1, `rule "quiet": no \x1b[2J`},
 		{review + review, "--as-group platform-admins", 1, "2 objects: 0 allowed, 0 warned, 2 denied"},

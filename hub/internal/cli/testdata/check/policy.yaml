@@ -32,7 +32,9 @@ spec:
   - name: quiet
     validate:
       matchConstraints:
-        resourceRules: [{apiGroups: ["", example.com], apiVersions: [v1], operations: [CREATE], resources: [events, mice], scope: "*"}]
+        resourceRules:
+        - {apiGroups: [example.com], apiVersions: [v1], operations: [CREATE], resources: [mice], scope: "*"}
+        - {apiGroups: [events.k8s.io], apiVersions: [v1], operations: [CREATE], resources: ["*"]}
       validations:
       - {expression: "false", messageExpression: "'no ' + object.metadata.name"}
   - name: known-team
