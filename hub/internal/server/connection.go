@@ -41,13 +41,14 @@ type connection struct {
 	peer     *enroll.Peer
 	registry *enroll.Registry
 	// socket can be closed without waiting for a TLS alert to be written.
-	socket net.Conn
+	socket *gatheringSocket
 
 	allowance int64
 	received  atomic.Int64
 }
 
-func (c recognizingCredentials) ServerHandshake(socket net.Conn) (net.Conn, credentials.AuthInfo, error) {
+func (c recognizingCredentials) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	socket := &gatheringSocket{Conn: raw}
 	secured, info, err := c.TransportCredentials.ServerHandshake(socket)
 	if err != nil {
 		return nil, nil, err
@@ -73,6 +74,8 @@ func (c *connection) Read(buffer []byte) (int, error) {
 	}
 	return n, err
 }
+
+func (c *connection) Write(data []byte) (int, error) { return c.socket.writeThrough(c.Conn, data) }
 
 // registered is asked each time, since a key may be revoked while its connection is open.
 func (c *connection) registered() bool {
