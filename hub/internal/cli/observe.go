@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -13,12 +14,8 @@ import (
 
 const offlineCatchUp = "a cluster that is offline gets the change when it returns, and --timeout waits for that"
 
-var (
-	// arrivingStates are the steps to Enforced.
-	arrivingStates = []api.State{api.State_STATE_PENDING, api.State_STATE_STORED, api.State_STATE_SERVING}
-	// movingStates may become Enforced at any moment.
-	movingStates = append([]api.State{api.State_STATE_NOT_ENFORCED}, arrivingStates...)
-)
+// movingStates may become Enforced at any moment.
+var movingStates = []api.State{api.State_STATE_PENDING, api.State_STATE_STORED, api.State_STATE_SERVING, api.State_STATE_NOT_ENFORCED}
 
 // observeRevision follows a revision until every cluster that its policy selects enforces it, and no other does.
 func observeRevision(h hub, revision *api.Revision) observer {
@@ -92,8 +89,8 @@ func (o *observation) judgeRollout(policy *api.PolicyStatus) {
 	case awaitsOffline:
 		o.scheduled, o.delay = true, fmt.Sprintf("%s; `hubctl rollout promote %s` goes on without them", o.headline, policy.GetName())
 	default:
-		// A cluster that is stuck on its way holds a stage past its soak.
-		o.scheduled = rollout.GetSoakEnds() != nil && clustersIn(policy.GetStates(), arrivingStates...) == 0
+		// A shadow stage has no state for its soak.
+		o.scheduled = state == api.RolloutState_ROLLOUT_STATE_SOAKING || rollout.GetSoakEnds().AsTime().After(time.Now())
 	}
 }
 

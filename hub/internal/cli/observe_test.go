@@ -50,7 +50,9 @@ func TestWaitJudgesARevision(t *testing.T) {
 		return p
 	}
 	soaking := rolling(older, ours, api.RolloutState_ROLLOUT_STATE_SOAKING)
-	soaking.Rollout.SoakEnds = timestamppb.Now()
+	soaking.States = in(enforced, api.State_STATE_SERVING).GetStates() // One of a later wave is slow.
+	shadowing := rolling(older, ours, api.RolloutState_ROLLOUT_STATE_SHADOW)
+	shadowing.Rollout.SoakEnds = timestamppb.New(time.Now().Add(time.Hour))
 	awaitingOffline := func(later uint32) *api.PolicyStatus {
 		p := rolling(older, ours, api.RolloutState_ROLLOUT_STATE_PROGRESSING)
 		p.Rollout.Reason, p.Rollout.Waves = "waiting until", []*api.WaveStatus{{Clusters: 2, Enforced: 1, Offline: 1}, {Clusters: later}}
@@ -74,6 +76,7 @@ func TestWaitJudgesARevision(t *testing.T) {
 		{withdrawing, "stalled", "still runs on 1 that it no longer selects"},
 		{rolling(older, ours, api.RolloutState_ROLLOUT_STATE_SHADOW), "waiting", "Shadow"},
 		{soaking, "scheduled", "Soaking"},
+		{shadowing, "scheduled", "Shadow"},
 		{awaitingOffline(1), "scheduled", "waiting until"},
 		{awaitingOffline(0), "stalled", "waiting until"},
 		{in(api.State_STATE_STALE, api.State_STATE_PENDING), "waiting", "0 of 2"},
