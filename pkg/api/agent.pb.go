@@ -388,8 +388,8 @@ func (x *Hello) GetReport() *ClusterReport {
 	return nil
 }
 
-// Sent each way every 15 seconds. A side that hears nothing for 40 ends the stream: a proxy may answer
-// HTTP/2 pings while it drops data.
+// The hub sends one after 15 seconds without a message in either direction, and the agent answers with one. A side
+// that hears nothing for 40 ends the stream: a proxy may answer HTTP/2 pings while it drops data.
 type Heartbeat struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields

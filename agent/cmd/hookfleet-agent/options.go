@@ -20,7 +20,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"hookfleet.dev/hookfleet/agent/internal/state"
-	"hookfleet.dev/hookfleet/agent/internal/uplink"
 	"hookfleet.dev/hookfleet/pkg/address"
 	"hookfleet.dev/hookfleet/pkg/floor"
 	"hookfleet.dev/hookfleet/pkg/hubclient"
@@ -61,7 +60,7 @@ type options struct {
 	servingCertDir      string
 	scanInterval        time.Duration
 
-	probeInterval, tlsCheckInterval, heartbeat, settle, leaseDuration time.Duration
+	probeInterval, tlsCheckInterval, settle, leaseDuration time.Duration
 
 	// Set by complete: what the API server dials, and this process's name.
 	webhookHost string
@@ -97,7 +96,6 @@ func (o *options) addFlags(flags *pflag.FlagSet) {
 	timings := pflag.NewFlagSet("timings", pflag.ContinueOnError)
 	timings.DurationVar(&o.probeInterval, "probe-interval", 10*time.Second, "time between probes, and before a lasting failure is reported")
 	timings.DurationVar(&o.tlsCheckInterval, "tls-check-interval", 5*time.Second, "time between checks of the TLS settings against the API server")
-	timings.DurationVar(&o.heartbeat, "heartbeat-interval", uplink.DefaultHeartbeat, "time between heartbeats to the hub")
 	timings.DurationVar(&o.settle, "rotation-settle", 30*time.Second, "how long each step lasts in replacing the serving CA or the paths' mark")
 	timings.DurationVar(&o.leaseDuration, "lease-duration", 15*time.Second, "how long a dead leader keeps the sync role")
 	timings.VisitAll(func(flag *pflag.Flag) { flag.Hidden = true })
@@ -110,7 +108,7 @@ func (o *options) has(role string) bool { return slices.Contains(o.roles, role) 
 func (o *options) complete(flags *pflag.FlagSet) error {
 	problems := []error{o.tls.Validate(), checkName("--namespace", o.namespace, validation.IsDNS1123Label), o.parseWebhook()}
 	problems = append(problems, o.checkRoles())
-	if min(o.scanInterval, o.probeInterval, o.tlsCheckInterval, o.heartbeat, o.settle) <= 0 || o.leaseDuration < time.Second {
+	if min(o.scanInterval, o.probeInterval, o.tlsCheckInterval, o.settle) <= 0 || o.leaseDuration < time.Second {
 		problems = append(problems, errors.New("--scan-interval and the other intervals must be positive, and a lease at least 1s"))
 	}
 	if o.has(roleSync) {

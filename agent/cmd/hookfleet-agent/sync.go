@@ -105,7 +105,7 @@ func (s *syncRole) lead(ctx context.Context) error {
 			}
 			return id.Connect(ctx, options...)
 		},
-		KubernetesVersion: s.kubernetesVersion, Ledger: ledger, Heartbeat: s.heartbeat,
+		KubernetesVersion: s.kubernetesVersion, Ledger: ledger,
 		Want: controller.Want, Ask: planner.Ask,
 	})
 	controller.Publish = func(status converge.Status) {

@@ -1,6 +1,7 @@
 package uplink
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"hookfleet.dev/hookfleet/agent/internal/state"
 	"hookfleet.dev/hookfleet/pkg/api"
 	"hookfleet.dev/hookfleet/pkg/clip"
 	"hookfleet.dev/hookfleet/pkg/hubclient"
@@ -23,6 +25,7 @@ const (
 	// A step on the way to "enforced" is reported only if it lasts, which saves the hub most reports of a change.
 	progressDelay    = 250 * time.Millisecond
 	activityInterval = time.Second
+	hubSilence       = 40 * time.Second
 	maxReportBytes   = 192 << 10
 )
 
@@ -32,7 +35,8 @@ type stream struct {
 	client api.SyncService_SyncClient
 
 	// desired is the latest that came on this stream.
-	desired atomic.Pointer[api.DesiredState]
+	desired   atomic.Pointer[api.DesiredState]
+	heartbeat state.Signal
 
 	sentReport   *api.ClusterReport
 	sentActivity *api.Activity
@@ -46,7 +50,7 @@ func (u *Uplink) converse(ctx context.Context, hub api.SyncServiceClient, cluste
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	// A proxy may answer HTTP/2 pings while it drops data, so only the hub's own messages count.
-	limit := u.options.Heartbeat * 8 / 3
+	limit := cmp.Or(u.options.Silence, hubSilence)
 	silence := time.AfterFunc(limit, func() { cancel(fmt.Errorf("the hub has said nothing for %s", limit)) })
 	defer silence.Stop()
 
@@ -57,7 +61,7 @@ func (u *Uplink) converse(ctx context.Context, hub api.SyncServiceClient, cluste
 	}
 	report, known := u.latest()
 	hello.Report = report
-	s := &stream{Uplink: u, client: client, sentReport: report, sentFindings: map[any]*api.Findings{}}
+	s := &stream{Uplink: u, client: client, heartbeat: state.NewSignal(), sentReport: report, sentFindings: map[any]*api.Findings{}}
 	running.Go(func() {
 		// A failed Send says only EOF, and Recv has the reason.
 		if err := s.send(ctx, hello); !errors.Is(err, io.EOF) {
@@ -82,6 +86,8 @@ func (u *Uplink) converse(ctx context.Context, hub api.SyncServiceClient, cluste
 			known = kind.Desired.Assignments
 			s.desired.Store(kind.Desired)
 			u.options.Want(kind.Desired)
+		case *api.SyncResponse_Heartbeat:
+			s.heartbeat.Notify()
 		case *api.SyncResponse_PlanQuestion:
 			u.options.Ask(kind.PlanQuestion)
 		case *api.SyncResponse_ActivityTaken:
@@ -109,8 +115,7 @@ func fillBodies(assignments, known []*api.Assignment) error {
 }
 
 func (s *stream) send(ctx context.Context, hello *api.Hello) error {
-	heartbeat, activity := time.NewTicker(s.options.Heartbeat), time.NewTicker(activityInterval)
-	defer heartbeat.Stop()
+	activity := time.NewTicker(activityInterval)
 	defer activity.Stop()
 	var progress <-chan time.Time
 	s.wake.Notify()
@@ -128,7 +133,7 @@ func (s *stream) send(ctx context.Context, hello *api.Hello) error {
 			err = errors.Join(err, s.sendFindings())
 		case <-progress:
 			progress, err = nil, s.sendReport()
-		case <-heartbeat.C:
+		case <-s.heartbeat:
 			err = s.client.Send(&api.SyncRequest{Kind: &api.SyncRequest_Heartbeat{Heartbeat: &api.Heartbeat{}}})
 		case <-activity.C:
 			err = s.sendActivity()

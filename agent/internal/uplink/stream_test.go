@@ -38,7 +38,7 @@ type conversation struct {
 	ended   chan error
 }
 
-func converse(t *testing.T, heartbeat time.Duration, saved ...*api.Assignment) *conversation {
+func converse(t *testing.T, silence time.Duration, saved ...*api.Assignment) *conversation {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	server, hub := grpc.NewServer(), &scriptedHub{streams: make(chan api.SyncService_SyncServer, 1)}
@@ -51,7 +51,7 @@ func converse(t *testing.T, heartbeat time.Duration, saved ...*api.Assignment) *
 
 	c := &conversation{desired: make(chan *api.DesiredState, 4), ended: make(chan error, 1)}
 	c.Uplink = New(Options{
-		KubernetesVersion: func(context.Context) string { return "v1.30.0" }, Heartbeat: heartbeat,
+		KubernetesVersion: func(context.Context) string { return "v1.30.0" }, Silence: silence,
 		Ledger: newLedger(state.Store{}, &api.ActivityCursor{}), Want: func(desired *api.DesiredState) { c.desired <- desired },
 	})
 	c.SetReport(&api.ClusterReport{Digest: "saved"}, saved)
@@ -95,10 +95,38 @@ func TestBodiesThatTheHubLeavesOutAreFilledIn(t *testing.T) {
 	assert.Empty(t, c.desired, "half a desired state is never applied")
 }
 
+func TestAHeartbeatIsAnswered(t *testing.T) {
+	c := converse(t, time.Hour)
+	require.NotNil(t, c.next(t).GetFindings())
+	require.NoError(t, c.hub.Send(&api.SyncResponse{Kind: &api.SyncResponse_Heartbeat{Heartbeat: &api.Heartbeat{}}}))
+	assert.NotNil(t, c.next(t).GetHeartbeat())
+}
+
+func TestAReportListsItsRevisionsUnlessTheyAreTheDesiredOnes(t *testing.T) {
+	c := converse(t, time.Hour)
+	require.NotNil(t, c.next(t).GetFindings())
+	c.push(t, &api.Assignment{Policy: "p", RevisionId: "b", Body: []byte("B")})
+	<-c.desired
+	for _, report := range []struct {
+		digest  string
+		running *api.Assignment
+		short   bool
+	}{
+		{"", &api.Assignment{Policy: "p", RevisionId: "b"}, true},
+		{"earlier", &api.Assignment{Policy: "p", RevisionId: "b"}, false},
+		{"", &api.Assignment{Policy: "p", RevisionId: "a"}, false},
+		{"", &api.Assignment{Policy: "p", RevisionId: "b", Shadow: true}, false},
+		{"", &api.Assignment{Policy: "p", RevisionId: "b", SkippedExceptions: []uint32{0}}, false},
+	} {
+		c.SetReport(&api.ClusterReport{Digest: report.digest, Phase: api.Phase_PHASE_ENFORCED, Running: []*api.Assignment{report.running}}, nil)
+		sent := c.next(t)
+		assert.Equal(t, report.short, sent.GetRunningAsDesired(), "%v", report)
+		assert.Equal(t, report.short, len(sent.GetReport().GetRunning()) == 0, "%v", report)
+	}
+}
+
 func TestAStreamOnWhichNothingArrivesIsEnded(t *testing.T) {
 	c := converse(t, time.Second)
-	for c.next(t).GetHeartbeat() == nil {
-	}
 	assert.ErrorContains(t, <-c.ended, "the hub has said nothing")
 }
 

@@ -26,8 +26,6 @@ const (
 	// A stream that ends sooner does not reset the pause.
 	steadyAfter = 5 * time.Second
 
-	// DefaultHeartbeat is the time between heartbeats.
-	DefaultHeartbeat = 15 * time.Second
 	// A static window spares the pings by which gRPC would size it, and holds a whole desired state.
 	window            = 1 << 20
 	maxPendingAnswers = 8
@@ -39,8 +37,8 @@ type Options struct {
 	Connect           func(context.Context, ...grpc.DialOption) (*identity.Session, error)
 	KubernetesVersion func(context.Context) string
 	Ledger            *Ledger
-	// Heartbeat is the time between heartbeats. The stream ends after 8/3 of it in silence.
-	Heartbeat time.Duration
+	// Silence is how long the hub may say nothing; zero means the default.
+	Silence time.Duration
 	// Want is given each desired state, with all its bodies, and Ask each question. Neither may block.
 	Want func(*api.DesiredState)
 	Ask  func(*api.PlanQuestion)

@@ -86,8 +86,8 @@ func restoreCommand() *cobra.Command {
 		Short: "Fill an empty store from a backup",
 		Long: `Fill an empty store, embedded or external, from a file that 'hubctl backup' wrote.
 
-The CA folder of the hub that was backed up must be in place. The restored hub sends nothing to its clusters
-until 'hubctl resume'.`,
+The CA folder of the hub that was backed up must be in place. The restored hub sends nothing to its clusters,
+and obeys only the user admin, until 'hubctl resume'.`,
 		Example: `  mkdir -p /var/lib/hookfleet && cp -r /safe/ca /var/lib/hookfleet/ca
   hookfleet-hub restore fleet.backup --data-dir /var/lib/hookfleet`,
 		Args: cobra.ExactArgs(1),
@@ -96,8 +96,9 @@ until 'hubctl resume'.`,
 			if err != nil {
 				return err
 			}
-			_, err = fmt.Printf("Restored the hub as of %s. Start it with the same flags, see what differs from the fleet with "+
-				"`hubctl resume --dry-run`, then run `hubctl resume`.\n", header.GetTaken().AsTime().Format(time.RFC3339))
+			_, err = fmt.Printf("Restored the hub as of %s. It knows of no later revocation, so until it is resumed it obeys only the user admin "+
+				"(`hookfleet-hub recover-admin` gives that user a new key).\n"+
+				"Start it with the same flags, look at `hubctl resume --dry-run`, then run `hubctl resume`.\n", header.GetTaken().AsTime().Format(time.RFC3339))
 			return err
 		},
 	}

@@ -40,15 +40,18 @@ type Options struct {
 
 // Timing holds the fleet's intervals; zero means the default.
 type Timing struct {
-	// Heartbeat is the time between heartbeats, and Silence how long a stream may go without a message.
+	// After Heartbeat without a message either way the hub sends one, and after Silence without hearing any it gives up.
 	Heartbeat, Silence time.Duration
 	// Lease is how long a dead replica's clusters still count as connected.
 	Lease time.Duration
-	// Tick is the time between looks at streams and rollouts, and over which status writes are gathered.
+	// Tick is the time between looks at rollouts, and over which status writes are gathered.
 	Tick time.Duration
 	// Sweep is the time between removals of records that nothing uses.
 	Sweep time.Duration
 }
+
+// tendTicks are between looks at every stream.
+const tendTicks = 5
 
 func (t Timing) withDefaults() Timing {
 	return Timing{
@@ -126,7 +129,7 @@ func Start(ctx context.Context, options Options) (*Fleet, error) {
 		f.workers.Go(func() { f.followTrust(ctx, options.TrustBundle, changed) })
 	}
 	f.every(ctx, f.timing.Lease/5, f.checkIn)
-	f.every(ctx, f.timing.Tick, func(context.Context) { f.tend(time.Now()) })
+	f.every(ctx, tendTicks*f.timing.Tick, func(context.Context) { f.tend(time.Now()) })
 	f.every(ctx, f.timing.Tick, f.logged("save the clusters' status", f.saveSessions))
 	f.every(ctx, f.timing.Tick, f.logged("advance rollouts", f.driveRollouts))
 	f.every(ctx, f.timing.Sweep, f.logged("remove unused records", f.sweep))

@@ -26,8 +26,8 @@ type outbox struct {
 	beat      bool
 	// taken is the id of an Activity to acknowledge, or zero.
 	taken uint64
-	// sending is set while a goroutine empties the outbox.
-	sending bool
+	// sending is set while a goroutine empties the outbox, and spoke by each message, until tend notes the time.
+	sending, spoke bool
 }
 
 type sentState struct {
@@ -126,6 +126,13 @@ func (f *Fleet) sendToFirstWoken() {
 func (f *Fleet) nextMessage(s *stream) any {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	message := f.takeFromOutbox(s)
+	s.sending = message != nil
+	s.spoke = s.spoke || s.sending
+	return message
+}
+
+func (f *Fleet) takeFromOutbox(s *stream) any {
 	switch {
 	case s.over:
 	case s.trust != f.trust:
@@ -150,7 +157,6 @@ func (f *Fleet) nextMessage(s *stream) any {
 		s.beat = false
 		return heartbeat
 	}
-	s.sending = false
 	return nil
 }
 

@@ -35,9 +35,9 @@ type stream struct {
 	heard atomic.Bool
 
 	// The rest is guarded by Fleet.mu.
-	member              *member
-	over                bool
-	lastHeard, lastBeat time.Time
+	member                        *member
+	over                          bool
+	lastHeard, lastSent, lastBeat time.Time
 	// proven is the latest set that the cluster enforced, if known.
 	proven *assignmentSet
 	// asked holds the plans that the agent owes an answer.
@@ -171,7 +171,7 @@ func (f *Fleet) attach(cluster string, s *stream, session *api.SessionRecord, ru
 	session.Claim = max(now.UnixNano(), m.session.GetClaim()+1)
 	// A cluster that runs nothing has nothing to lose.
 	session.Foreign = ahead && len(running.list) > 0
-	s.member, s.lastHeard, s.lastBeat = m, now, now
+	s.member, s.lastHeard, s.lastSent = m, now, now
 	s.outbox = outbox{digest: session.GetReport().GetDigest(), has: running}
 	// An agent that was upgraded may accept what it rejected, and one that is ahead needs a position that we know.
 	s.resend = ahead || len(session.GetReport().GetRejections()) > 0
@@ -231,9 +231,13 @@ func (f *Fleet) tend(now time.Time) {
 		if s.heard.Swap(false) {
 			s.lastHeard = now
 		}
+		if s.spoke {
+			s.spoke, s.lastSent = false, now
+		}
+		quiet := max(now.Sub(s.lastHeard), now.Sub(s.lastSent))
 		if now.Sub(s.lastHeard) > f.timing.Silence {
 			s.end(errSilent)
-		} else if now.Sub(s.lastBeat) >= f.timing.Heartbeat {
+		} else if min(quiet, now.Sub(s.lastBeat)) >= f.timing.Heartbeat {
 			s.lastBeat, s.beat = now, true
 			f.wake(s)
 		}

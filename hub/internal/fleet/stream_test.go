@@ -246,7 +246,7 @@ func TestBadOpeningsAreRefused(t *testing.T) {
 func TestAStreamThatDiesQuietlyGoesStaleAndConvergesOnRedial(t *testing.T) {
 	t.Parallel()
 	defaults := Timing{}.withDefaults()
-	require.Less(t, defaults.Silence+2*defaults.Tick, 45*time.Second)
+	require.Less(t, defaults.Silence+2*tendTicks*defaults.Tick, 45*time.Second)
 
 	h := startHub(t, store.Config{}, Timing{Heartbeat: 20 * time.Millisecond, Silence: 3 * time.Second})
 	link := startLink(t, h.address)
@@ -296,7 +296,7 @@ func TestAnIdleFleetWritesNothing(t *testing.T) {
 	east.with(func() { east.heartbeats = 0 })
 	eventually(t, func(t *assert.CollectT) {
 		east.sendReport(report)
-		east.with(func() { assert.Greater(t, east.heartbeats, 100) })
+		east.with(func() { assert.Greater(t, east.heartbeats, 20) })
 	})
 	assert.True(t, h.set("baseline", guarding("platform")).GetUnchanged())
 	assert.Equal(t, before, h.saved())

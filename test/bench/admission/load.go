@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
@@ -23,6 +24,8 @@ type server struct {
 	name    string
 	process *process.Process
 	address string
+	// path is where an API server would post, if not at names.PathClosed.
+	path    string
 	tls     *tls.Config
 	reviews []review
 }
@@ -111,7 +114,7 @@ func (l *load) run(ctx context.Context, duration time.Duration) error {
 }
 
 func (l *load) post(ctx context.Context, r *review) (time.Duration, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://"+l.address+names.PathClosed+"?timeout=10s", bytes.NewReader(r.body))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "https://"+l.address+cmp.Or(l.path, names.PathClosed)+"?timeout=10s", bytes.NewReader(r.body))
 	if err != nil {
 		return 0, err
 	}

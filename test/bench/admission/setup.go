@@ -132,7 +132,8 @@ func (b *bench) startAgents(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err := member.NewAgent("--roles", "sync", "--health-listen", health).Start(); err != nil {
+		// The registered paths must not change during the run, or reviews would go unrecorded.
+		if err := member.NewAgent("--roles", "sync", "--health-listen", health, "--rotation-settle", "24h").Start(); err != nil {
 			return err
 		}
 		member.Agent = member.NewAgent("--roles", "serve")
@@ -211,7 +212,11 @@ func (b *bench) setPolicies(ctx context.Context) (err error) {
 func (b *bench) agentOf(ctx context.Context, index int, name string) (*server, error) {
 	member := b.fleet.Members[index]
 	config, err := member.WebhookTLS(ctx)
-	return &server{name: name, process: member.Agent, address: member.WebhookAddress, tls: config}, err
+	if err != nil {
+		return nil, err
+	}
+	path, err := member.RegisteredPath(ctx, names.PathClosed)
+	return &server{name: name, process: member.Agent, address: member.WebhookAddress, path: path, tls: config}, err
 }
 
 // makeReviews takes the verdicts of the policies from the API server's evaluator.

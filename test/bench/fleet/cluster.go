@@ -14,11 +14,8 @@ import (
 	"hookfleet.dev/hookfleet/pkg/hubclient"
 )
 
-// The agent's own intervals.
-const (
-	heartbeatInterval     = 15 * time.Second
-	firstPause, lastPause = 200 * time.Millisecond, 10 * time.Second
-)
+// The agent's own pauses before it dials again.
+const firstPause, lastPause = 200 * time.Millisecond, 10 * time.Second
 
 // cluster speaks to the hub as an agent does, over its own mTLS connection, and enforces what it is sent at once.
 type cluster struct {
@@ -84,14 +81,6 @@ func (c *cluster) converse(ctx context.Context) (answered bool) {
 		Cluster: c.name, ProtocolVersion: 1, AgentVersion: "simulated", KubernetesVersion: "v1.34.3", Report: c.report,
 	}}})
 	c.send.Store(&send)
-	var beat func()
-	beat = func() {
-		if ctx.Err() == nil {
-			send(&api.SyncRequest{Kind: &api.SyncRequest_Heartbeat{Heartbeat: &api.Heartbeat{}}})
-			time.AfterFunc(heartbeatInterval, beat)
-		}
-	}
-	time.AfterFunc(heartbeatInterval, beat)
 
 	for ; ; answered = true {
 		message, err := stream.Recv()
@@ -99,6 +88,9 @@ func (c *cluster) converse(ctx context.Context) (answered bool) {
 			return answered
 		}
 		c.stalled.RLock()
+		if message.GetHeartbeat() != nil {
+			send(&api.SyncRequest{Kind: &api.SyncRequest_Heartbeat{Heartbeat: &api.Heartbeat{}}})
+		}
 		if desired := message.GetDesired(); desired != nil {
 			c.enforce(desired)
 			send(hubclient.ReportRequest(c.report, desired))

@@ -16,7 +16,7 @@ const (
 	// settleTime follows each push before its CPU is read, so that writing the clusters' status is counted too.
 	settleTime = 2 * time.Second
 	// idleTime covers a heartbeat of every cluster.
-	idleTime = heartbeatInterval + time.Second
+	idleTime = 16 * time.Second
 )
 
 // measureScale runs the hub and then the peer, one after the other, so that each has the machine to itself.
