@@ -70,7 +70,7 @@ func TestAFieldThatTheKindLacksIsNoted(t *testing.T) {
 		"!has(variables.pod.hostNetwrok)":                                      `PodSpec has no field "hostNetwrok"; did you mean "hostNetwork"?`,
 		"variables.pod.containers.all(c, c.imgae != '')":                       `Container has no field "imgae"; did you mean "image"?`,
 		"variables.pod.?volumes.orValue([]).exists(v, v.?hostpath.hasValue())": `did you mean "hostPath"?`,
-		"oldObject.spec.template.spec.containers[0].nmae == ''":                `Container has no field "nmae"`,
+		"oldObject.spec.template.spec.containers[0].imge == ''":                `Container has no field "imge"`,
 		"object.kind == 'x' && object.metadata.labels.anything == 'x'":         "",
 		"has(object.spec.serviceName) || has(object.spec.strategy)":            "",
 		"[{'a': 1}].all(object, object.a == 1)":                                "",

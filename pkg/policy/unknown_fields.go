@@ -23,11 +23,11 @@ type shapes []reflect.Type
 // every request, and testing for one with has() quietly passes them all.
 func unknownFields(d *manifest.Document, spec *manifest.Node, path string) (problems manifest.Problems) {
 	object := matchedShapes(spec.Get("matchConstraints"))
-	// Without macros, has() and the loops stay plain calls.
-	syntax, err := parser.NewParser(parser.EnableOptionalSyntax(true))
-	if object == nil || err != nil {
+	if object == nil {
 		return nil
 	}
+	// Without macros, has() and the loops stay plain calls.
+	syntax, _ := parser.NewParser(parser.EnableOptionalSyntax(true)) // The option is valid.
 	names := map[string]shapes{"object": object, "oldObject": object}
 	for _, list := range []string{"matchConditions", "variables", "validations"} {
 		for i, item := range spec.ItemsAt(list) {
