@@ -100,14 +100,18 @@ func (c stateCollector) Collect(out chan<- prometheus.Metric) {
 	}
 	out <- prometheus.MustNewConstMetric(policiesMetric, prometheus.GaugeValue, float64(len(current.revisions)))
 	for _, t := range current.tallies {
-		counts := t.counts()
-		if t.shadow || counts == nil {
+		if t.shadow {
 			continue
 		}
+		// A series that is born above zero hides its first requests from rate(). An idle policy has only that of its
+		// denials, since a cluster has these for every policy and node.
+		idle := t.counts() == nil
 		for result, total := range map[string]uint64{
-			"reviewed": counts.Reviewed, "denied": counts.Denied, "warned": counts.Warned, "audited": counts.Audited, "error": counts.Errors,
+			"reviewed": t.reviewed.Load(), "denied": t.denied.Load(), "warned": t.warned.Load(), "audited": t.audited.Load(), "error": t.errors.Load(),
 		} {
-			out <- prometheus.MustNewConstMetric(policyMetric, prometheus.CounterValue, float64(total), t.policy, result)
+			if !idle || result == "denied" {
+				out <- prometheus.MustNewConstMetric(policyMetric, prometheus.CounterValue, float64(total), t.policy, result)
+			}
 		}
 	}
 }

@@ -208,12 +208,16 @@ func violationsAreRecorded(p *pod) {
 	shadow.RevisionId, shadow.Shadow = "a-2", true
 	p.servePolicies(assignment(p, "a", refusing("denied", "Deny"), rail("again", "Deny", `expression: "request.name != 'denied'"`),
 		refusing("warned", "Warn"), refusing("audited", "Audit")), shadow)
+	scrape := func() []string {
+		page := httptest.NewRecorder()
+		promhttp.HandlerFor(p.metrics, promhttp.HandlerOpts{}).ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+		return strings.Split(page.Body.String(), "\n")
+	}
+	assert.Contains(p, scrape(), `hookfleet_agent_policy_requests_total{policy="a",result="denied"} 0`)
 	for _, name := range []string{"denied", "warned", "audited", "allowed"} {
 		assert.Equal(p, name != "denied", p.allows(name), name)
 	}
-	scrape := httptest.NewRecorder()
-	promhttp.HandlerFor(p.metrics, promhttp.HandlerOpts{}).ServeHTTP(scrape, httptest.NewRequest(http.MethodGet, "/metrics", nil))
-	assert.Subset(p, strings.Split(scrape.Body.String(), "\n"), []string{
+	assert.Subset(p, scrape(), []string{
 		`hookfleet_agent_policy_requests_total{policy="a",result="denied"} 1`,
 		`hookfleet_agent_policy_requests_total{policy="a",result="reviewed"} 4`,
 		`hookfleet_agent_reviews_total{hook="all",verdict="allow"} 2`,
