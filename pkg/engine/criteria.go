@@ -30,10 +30,15 @@ func compileCriteria(source *registrationv1.MatchResources, path *field.Path) (c
 	}
 	for i, rule := range source.ResourceRules {
 		errs = append(errs, validateResourceRule(rule, path.Child("resourceRules").Index(i))...)
-		if why := neverSent(&rule.RuleWithOperations); why != "" {
+		if slices.Contains(rule.APIGroups, registrationv1.GroupName) && slices.ContainsFunc(rule.Resources, namesWebhookConfigurations) {
 			errs = append(errs, field.Forbidden(path.Child("resourceRules").Index(i).Child("resources"),
-				why+"; leave them out, or install this policy in the cluster itself"))
+				"the API server never sends webhook configurations to a webhook; install this policy in the cluster itself"))
 		}
+	}
+	// Libraries list these among many other resources. Such a rule has its effect, and a note from the floor.
+	hooked := func(rule registrationv1.NamedRuleWithOperations) bool { return !neverSent(&rule.RuleWithOperations) }
+	if len(source.ResourceRules) > 0 && !slices.ContainsFunc(source.ResourceRules, hooked) {
+		errs = append(errs, field.Forbidden(path.Child("resourceRules"), neverSentReason+"; install this policy in the cluster itself"))
 	}
 	for i, rule := range source.ExcludeResourceRules {
 		errs = append(errs, validateResourceRule(rule, path.Child("excludeResourceRules").Index(i))...)
@@ -41,21 +46,25 @@ func compileCriteria(source *registrationv1.MatchResources, path *field.Path) (c
 	return criteria{*source, namespaces, objects}, errs
 }
 
-// neverSent says why requests that a rule asks for by name would pass unjudged, or returns "". What only a wildcard
-// takes in gets a note from the floor instead.
-func neverSent(rule *registrationv1.RuleWithOperations) string {
-	asksFor := func(group, resource string) bool {
-		return listed(rule.APIGroups, group) && (slices.Contains(rule.Resources, resource) || slices.Contains(rule.Resources, resource+"/*"))
+func namesWebhookConfigurations(resource string) bool {
+	return resource == "validatingwebhookconfigurations" || resource == "mutatingwebhookconfigurations"
+}
+
+const neverSentReason = "Events and Lease updates never reach the webhook, so this would have no effect"
+
+// neverSent reports whether a rule names only requests that the floor keeps from every hook.
+func neverSent(rule *registrationv1.RuleWithOperations) bool {
+	for _, group := range rule.APIGroups {
+		for _, resource := range rule.Resources {
+			events := (group == "" || group == "events.k8s.io") && resource == "events"
+			leaseUpdates := group == "coordination.k8s.io" && resource == "leases" &&
+				slices.Equal(rule.Operations, []registrationv1.OperationType{registrationv1.Update})
+			if !events && !leaseUpdates {
+				return false
+			}
+		}
 	}
-	switch {
-	case asksFor(registrationv1.GroupName, "validatingwebhookconfigurations"), asksFor(registrationv1.GroupName, "mutatingwebhookconfigurations"):
-		return "the API server never sends webhook configurations to a webhook"
-	case asksFor("", "events"), asksFor("events.k8s.io", "events"):
-		return "Events never reach the webhook, since they would flood it"
-	case asksFor("coordination.k8s.io", "leases") && slices.Contains(rule.Operations, registrationv1.Update):
-		return "Lease updates never reach the webhook, since elections and heartbeats depend on them"
-	}
-	return ""
+	return len(rule.APIGroups) > 0 && len(rule.Resources) > 0
 }
 
 // compileSelector returns nil for a selector that chooses everything.
@@ -203,8 +212,7 @@ func (s *criteria) selectsResource(request *Request) bool {
 	return (len(s.ResourceRules) == 0 || namedBy(s.ResourceRules, request, resource)) && !namedBy(s.ExcludeResourceRules, request, resource)
 }
 
-// hasOneVersion names the groups that every supported Kubernetes serves only as v1. Other groups are taken to
-// serve the versions that a policy names.
+// hasOneVersion names the groups that every supported Kubernetes serves only as v1.
 func hasOneVersion(group string) bool {
 	switch group {
 	case "", "apps", "batch", "policy", "rbac.authorization.k8s.io", "apiextensions.k8s.io", "apiregistration.k8s.io",

@@ -52,9 +52,9 @@ func TestDocumentsWithoutEffectAreRefused(t *testing.T) {
 		`documents[0].spec.matchConstraints.resourceRules[0].resources: Forbidden: the API server never sends webhook configurations`: {
 			strings.NewReplacer(`[""]`, "[admissionregistration.k8s.io]", "secrets", "mutatingwebhookconfigurations").Replace(policy), binding,
 		},
-		`resources: Forbidden: Events never reach the webhook`: {strings.Replace(policy, "secrets", "events", 1), binding},
-		`resources: Forbidden: Lease updates never reach the webhook`: {
-			strings.NewReplacer(`[""]`, "[coordination.k8s.io]", "secrets", "leases", `operations: ["*"]`, "operations: [UPDATE]").Replace(policy), binding,
+		`resourceRules: Forbidden: Events and Lease updates never reach`: {strings.Replace(policy, "pods, secrets", "events", 1), binding},
+		`never reach the webhook, so this would have no effect`: {
+			strings.NewReplacer(`[""]`, "[coordination.k8s.io]", "pods, secrets", "leases", `["*"]`, "[UPDATE]").Replace(policy), binding,
 		},
 	} {
 		_, errs := Compile(sourceOf(t, documents...))

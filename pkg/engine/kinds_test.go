@@ -121,7 +121,7 @@ func TestBadGuardRailsAreRefused(t *testing.T) {
 		`protect: {resources: [{apiGroups: [""], resources: [Secret]}]}`:                        `.protect.resources[0].resources[0]: Invalid value: "Secret": must be a plural name in lower case`,
 		`protect: {resources: [{apiGroups: ["*", apps], resources: [pods]}]}`:                   `.protect.resources[0].apiGroups: Invalid value: ["*","apps"]: "*" must stand alone`,
 		`protect: {resources: [{apiGroups: [admissionregistration.k8s.io], resources: ["*"]}]}`: `.protect.resources[0].apiGroups[0]: Forbidden: the API server calls no webhook`,
-		`protect: {resources: [{apiGroups: [""], resources: [events]}]}`:                        `.protect.resources[0].resources: Forbidden: Events never reach the webhook`,
+		`protect: {resources: [{apiGroups: [""], resources: [events]}]}`:                        `.protect.resources[0].resources: Forbidden: Events and Lease updates never reach the webhook`,
 		`protect: {namespaces: [a], allow: {serviceAccounts: [deployer]}}`:                      `.protect.allow.serviceAccounts[0]: Invalid value: "deployer": must be NAMESPACE/NAME or NAMESPACE/*`,
 		`protect: {namespaces: [a], allow: {serviceAccounts: ["*/deployer"]}}`:                  `.protect.allow.serviceAccounts[0]: Invalid value`,
 		`protect: {namespaces: [a], allow: {groups: ["team-*"]}}`:                               `.protect.allow.groups[0]: Invalid value: "team-*": must be a group's whole name`,

@@ -55,8 +55,8 @@ func validateProtectedResource(listed *api.ProtectedResource, protected bool, pa
 	if i := slices.Index(groups, "admissionregistration.k8s.io"); i >= 0 {
 		errs = append(errs, field.Forbidden(path.Child("apiGroups").Index(i),
 			"the API server calls no webhook for admissionregistration.k8s.io; restrict it with RBAC"))
-	} else if why := neverSent(&registrationv1.RuleWithOperations{Rule: registrationv1.Rule{APIGroups: groups, Resources: resources}}); why != "" && protected {
-		errs = append(errs, field.Forbidden(path.Child("resources"), why+"; restrict them with RBAC"))
+	} else if protected && neverSent(&registrationv1.RuleWithOperations{Rule: registrationv1.Rule{APIGroups: groups, Resources: resources}}) {
+		errs = append(errs, field.Forbidden(path.Child("resources"), neverSentReason+"; restrict them with RBAC"))
 	}
 	return errs
 }

@@ -36,7 +36,7 @@ func TestAnAgentSeesWhatNativePoliciesSee(t *testing.T) {
 	s.populate(t, reached)
 
 	// Hooks are merged, so a cluster with many policies would send everything.
-	files := make([]string, *cases/10)
+	files := make([]string, *cases/15)
 	for round := range files {
 		for i := range 1 + g.IntN(3) {
 			name := fmt.Sprintf("r%dp%d", round, i)

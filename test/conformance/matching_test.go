@@ -31,6 +31,7 @@ var collections = []collection{
 	{"/api/v1/namespaces/plain/configmaps", "v1", "ConfigMap", false},
 	{"/api/v1/namespaces", "v1", "Namespace", true},
 	{"/apis/rbac.authorization.k8s.io/v1/clusterroles", "rbac.authorization.k8s.io/v1", "ClusterRole", false},
+	{"/apis/networking.k8s.io/v1/namespaces/red/networkpolicies", "networking.k8s.io/v1", "NetworkPolicy", false},
 }
 
 var labelSets = []fields{{}, {"team": "a"}, {"team": "b", "tier": "web"}}
@@ -133,7 +134,7 @@ func generateRules(g *generate.Generator, count int) (rules []fields) {
 	pick := func(choices ...string) []string { return strings.Split(generate.OneOf(g, choices...), ",") }
 	for range count {
 		rules = append(rules, fields{
-			"apiGroups":     pick("*", "*", "", "example.com", ",example.com,rbac.authorization.k8s.io"),
+			"apiGroups":     pick("*", "*", "", "example.com", "networking.k8s.io", ",example.com,rbac.authorization.k8s.io"),
 			"apiVersions":   pick("*", "v1", "v1", "v2", "v1,v2"),
 			"operations":    pick("*", "*", "CREATE,UPDATE", "DELETE", "UPDATE"),
 			"resources":     pick("*", "*/*", "*/*", "widgets,configmaps", "widgets/*,namespaces", "*/status", "namespaces/status,clusterroles,widgets"),
