@@ -2803,10 +2803,12 @@ func (x *ListTLSReportsResponse) GetSummary() *ReportSummary {
 
 // A cluster's own TLS and, when a policy turns scanning on, that of its other webhooks.
 type ClusterTLS struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cluster       string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	Status        *TLSStatus             `protobuf:"bytes,2,opt,name=status,proto3" json:"status,omitempty"`
-	Report        *TLSReport             `protobuf:"bytes,3,opt,name=report,proto3" json:"report,omitempty"`
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Cluster string                 `protobuf:"bytes,1,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	Status  *TLSStatus             `protobuf:"bytes,2,opt,name=status,proto3" json:"status,omitempty"`
+	Report  *TLSReport             `protobuf:"bytes,3,opt,name=report,proto3" json:"report,omitempty"`
+	// The agent is not connected, so status is what it last said.
+	Stale         bool `protobuf:"varint,4,opt,name=stale,proto3" json:"stale,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2860,6 +2862,13 @@ func (x *ClusterTLS) GetReport() *TLSReport {
 		return x.Report
 	}
 	return nil
+}
+
+func (x *ClusterTLS) GetStale() bool {
+	if x != nil {
+		return x.Stale
+	}
+	return false
 }
 
 type ListHardeningReportsRequest struct {
@@ -3354,12 +3363,13 @@ const file_hookfleet_v1_status_proto_rawDesc = "" +
 	"\x16ListTLSReportsResponse\x124\n" +
 	"\bclusters\x18\x01 \x03(\v2\x18.hookfleet.v1.ClusterTLSR\bclusters\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x125\n" +
-	"\asummary\x18\x03 \x01(\v2\x1b.hookfleet.v1.ReportSummaryR\asummary\"\x88\x01\n" +
+	"\asummary\x18\x03 \x01(\v2\x1b.hookfleet.v1.ReportSummaryR\asummary\"\x9e\x01\n" +
 	"\n" +
 	"ClusterTLS\x12\x18\n" +
 	"\acluster\x18\x01 \x01(\tR\acluster\x12/\n" +
 	"\x06status\x18\x02 \x01(\v2\x17.hookfleet.v1.TLSStatusR\x06status\x12/\n" +
-	"\x06report\x18\x03 \x01(\v2\x17.hookfleet.v1.TLSReportR\x06report\"\x98\x01\n" +
+	"\x06report\x18\x03 \x01(\v2\x17.hookfleet.v1.TLSReportR\x06report\x12\x14\n" +
+	"\x05stale\x18\x04 \x01(\bR\x05stale\"\x98\x01\n" +
 	"\x1bListHardeningReportsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +

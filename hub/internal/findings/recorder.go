@@ -106,13 +106,21 @@ func (r *Recorder) RecordFindings(cluster string, findings *api.Findings) {
 	latest := cmp.Or(r.pending.reports[key], r.storedReport(key))
 	limit := reportLimit(r.pending.reportBytes + r.storedReportBytes())
 	r.mu.Unlock()
-	if repeats(latest, digest, now) {
-		return
+	report := &api.StoredFindings{}
+	if withdraws(findings) {
+		if !exists(latest) {
+			return
+		}
+	} else {
+		if repeats(latest, digest, now) {
+			return
+		}
+		r.packing.Lock()
+		report.Body = pack(findings, limit)
+		r.packing.Unlock()
+		report.Digest, report.Received = digest, now.Unix()
+		report.Problems, report.Incomplete = assess(findings)
 	}
-	r.packing.Lock()
-	report := &api.StoredFindings{Body: pack(findings, limit), Digest: digest, Received: now.Unix()}
-	r.packing.Unlock()
-	report.Problems, report.Incomplete = assess(findings)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.pending.setReport(key, report)

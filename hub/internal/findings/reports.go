@@ -39,7 +39,7 @@ const (
 // Report returns a cluster's latest report of a kind, or nil. The caller may change it.
 func (v *view) Report(kind Kind, cluster string) (*api.Findings, error) {
 	stored := v.storedReport(reportKey(kind, cluster))
-	if stored == nil {
+	if !exists(stored) {
 		return nil, nil
 	}
 	findings, err := unpack(stored.GetBody())
@@ -58,8 +58,16 @@ type Outline struct {
 // Outline sums up a cluster's latest report of a kind.
 func (v *view) Outline(kind Kind, cluster string) Outline {
 	stored := v.storedReport(reportKey(kind, cluster))
-	return Outline{Exists: stored != nil, Incomplete: stored.GetIncomplete(), Problems: stored.GetProblems()}
+	return Outline{Exists: exists(stored), Incomplete: stored.GetIncomplete(), Problems: stored.GetProblems()}
 }
+
+// withdraws is true of the empty report by which an agent says that no policy asks for this examination.
+func withdraws(findings *api.Findings) bool {
+	return findings.GetViolations() == nil && proto.Size(findings.GetTls())+proto.Size(findings.GetHardening()) == 0
+}
+
+// exists is false also for the empty record that a withdrawal leaves.
+func exists(stored *api.StoredFindings) bool { return len(stored.GetBody()) > 0 }
 
 func assess(findings *api.Findings) (problems uint64, incomplete bool) {
 	violations, tls, hardening := findings.GetViolations(), findings.GetTls(), findings.GetHardening()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"hookfleet.dev/hookfleet/pkg/api"
 )
@@ -120,4 +121,24 @@ func TestLargeReportsMakeShortPages(t *testing.T) {
 		sizes, token = append(sizes, len(list.GetClusters())), list.GetNextPageToken()
 	}
 	assert.Equal(t, []int{3, 3, 3, 1}, sizes)
+}
+
+func TestAWithdrawnReportNeverPassesForClean(t *testing.T) {
+	r := newRig(t)
+	r.join(cluster("member", "prod"))
+	listAfter := func(report *api.TLSReport) *api.ListTLSReportsResponse {
+		r.findings.RecordFindings("member", &api.Findings{Kind: &api.Findings_Tls{Tls: report}})
+		r.flush()
+		return call(r, r.client.ListTLSReports, &api.ListTLSReportsRequest{})
+	}
+	for range 2 {
+		off := listAfter(&api.TLSReport{})
+		assert.Nil(t, off.GetClusters()[0].GetReport())
+		assert.EqualValues(t, 1, off.GetSummary().GetClustersWithoutReport())
+		assert.True(t, off.GetClusters()[0].GetStale(), "the cluster has never connected")
+
+		on := listAfter(&api.TLSReport{Scanned: timestamppb.Now()})
+		assert.NotNil(t, on.GetClusters()[0].GetReport().GetScanned(), "a scan that found no webhook")
+		assert.Zero(t, on.GetSummary().GetClustersWithoutReport())
+	}
 }

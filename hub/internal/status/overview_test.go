@@ -139,7 +139,7 @@ func TestWatch(t *testing.T) {
 	messages := until((*api.WatchResponse).GetDenials)
 	assert.LessOrEqual(t, messages, int(time.Since(began)/mergeWindow)+3, "a burst is merged")
 
-	r.findings.RecordFindings("member-1", &api.Findings{Kind: &api.Findings_Tls{Tls: &api.TLSReport{}}})
+	r.findings.RecordFindings("member-1", &api.Findings{Kind: &api.Findings_Tls{Tls: &api.TLSReport{Incomplete: "forbidden"}}})
 	until((*api.WatchResponse).GetFindings)
 
 	r.Close()

@@ -109,7 +109,7 @@ func (s search) matchesGroup(cluster string, group *api.ViolationGroup) bool {
 // ListTLSReports returns each cluster's TLS status and latest scan of its other webhooks.
 func (s *Service) ListTLSReports(ctx context.Context, request *api.ListTLSReportsRequest) (*api.ListTLSReportsResponse, error) {
 	page, err := listReports(ctx, s, request, findings.TLS, func(cluster *fleet.Cluster, found *api.Findings) (*api.ClusterTLS, bool) {
-		return &api.ClusterTLS{Cluster: cluster.Name, Status: cluster.Report.GetTls(), Report: found.GetTls()}, true
+		return &api.ClusterTLS{Cluster: cluster.Name, Status: cluster.Report.GetTls(), Report: found.GetTls(), Stale: !cluster.Connected}, true
 	})
 	if err != nil {
 		return nil, err
