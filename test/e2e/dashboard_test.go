@@ -77,7 +77,7 @@ func dashboardFollowsTheFleet(t *testing.T, f fleet) {
 	assert.Zero(t, page.Eval(`document.querySelectorAll("main img, [onclick]").length`))
 
 	// One click leads from the denial to the rule that made it.
-	page.Click("roles")
+	page.Click("no-roles")
 	page.AwaitText("Enforced on 1 of 1 cluster", "Revision 1", "name: no-roles", markupMessage)
 
 	// A label cannot hold markup in the first place; that it would be text is shown in the dashboard's own tests.

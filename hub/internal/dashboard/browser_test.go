@@ -117,6 +117,10 @@ func TestPagesInABrowser(t *testing.T) {
 		assert.NotRegexp(t, `undefined|NaN|\[object`, page.Eval("document.body.innerText"), route[0])
 	}
 
+	// An unsafe address is both a problem and a reason not to scan.
+	page.Go("#/tls?cluster=a")
+	page.Await(`document.querySelector("td p.bad")`)
+
 	// The keyboard reaches a section and its search; typing survives live updates, and ends up in the address.
 	browser.Run(page, chromedp.KeyEvent("gd"))
 	page.AwaitText("Records dropped")

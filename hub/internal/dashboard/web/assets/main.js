@@ -77,7 +77,7 @@ function setContent(content, address) {
   state.error = "";
   draw();
   update(h("div.page", { id: "page" }, content));
-  if (arrived) document.querySelector(".target")?.scrollIntoView({ block: "center" });
+  if (arrived) document.querySelector(".target")?.scrollIntoView({ block: "start" });
 }
 
 /** Reads again at once, or after the rest that follows each reading, so that a busy fleet does not flood the hub. */

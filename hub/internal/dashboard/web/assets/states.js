@@ -22,7 +22,7 @@ export const clusterStates = {
 /** @type {Record<API.RolloutState, Look>} */
 const rolloutStates = {
   ROLLOUT_STATE_UNSPECIFIED: { label: "Unknown", tone: "idle" },
-  ROLLOUT_STATE_COMPLETE: { label: "Complete", tone: "good" },
+  ROLLOUT_STATE_COMPLETE: { label: "Rolled out", tone: "idle" },
   ROLLOUT_STATE_SHADOW: { label: "Shadow", tone: "held" },
   ROLLOUT_STATE_PROGRESSING: { label: "Progressing", tone: "busy" },
   ROLLOUT_STATE_SOAKING: { label: "Soaking", tone: "busy" },

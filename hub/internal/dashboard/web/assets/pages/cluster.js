@@ -11,7 +11,7 @@ import { clusterLook } from "../states.js";
 
 /** @type {import("../pages.js").Page} */
 export async function clusterPage({ name }) {
-  const [{ cluster }, recent] = await Promise.all([api.cluster(name), api.denials({ cluster: name, pageSize: 5 })]);
+  const [{ cluster }, recent] = await Promise.all([api.cluster(name), api.denials({ cluster: name, action: "Deny", pageSize: 5 })]);
   const { report } = cluster;
   /** @param {string} section @param {string} text */
   const more = (section, text) => h("a", { href: href(section, "", { cluster: name }) }, text);
@@ -33,11 +33,11 @@ export async function clusterPage({ name }) {
         ["Serving certificate expires", expiry(report?.tls?.certificateExpires)],
         ["Agent certificate (renews itself) expires", when(cluster.identityExpires)],
       ]))),
+    recent.denials.length > 0 && card("Latest denials", more("denials", "All denials"), denialTable(recent.denials)),
     card("Effective TLS", more("tls", "TLS report"),
       report?.tls ? tlsSettingsTable(report.tls.effective) : empty("lock", "Not reported", "The agent has not said what its webhook serves.")),
     !!report?.reducedCoverage.length &&
       card("Where rules are weaker", "", h("ul.attention", {}, report.reducedCoverage.map((note) => h("li", {}, sentence(note))))),
-    recent.denials.length > 0 && card("Latest denials", more("denials", "All denials"), denialTable(recent.denials)),
   ];
 }
 
@@ -49,16 +49,19 @@ function notices({ state, problem, report, breakGlass }) {
   return [
     problem && notice(clusterLook(state).tone, sentence(problem.message), sentence(problem.remedy)),
     reported && reported.message !== problem?.message && notice("warn", `Last error: ${reported.message}`, sentence(reported.remedy)),
-    state === "STATE_BREAK_GLASS" && glass?.until && notice("bad", `Enforcement resumes ${fromNow(glass.until)}`, `${glass.user}: ${glass.reason}`),
+    // In that state the problem says it.
+    state !== "STATE_BREAK_GLASS" && glass?.until && Date.parse(glass.until) > Date.now() &&
+      notice("bad", `Break-glass is set, and ends ${fromNow(glass.until)}`, `${glass.user}: ${glass.reason}`),
     state !== "STATE_TLS_BLOCKED" && tls?.blockedReason && notice("warn", `TLS blocked: ${tls.blockedReason}`, sentence(tls.remedy)),
     report?.truncated && notice("idle", "The agent cut this report to fit its size limit", ""),
   ];
 }
 
 /** @param {API.ClusterStatus} cluster */
-function probeStat({ connected, report, state }) {
+function probeStat({ connected, report, state, breakGlass }) {
   if (!connected || !report) return stat("Probe", "Unknown", "no current report");
-  if (state === "STATE_BREAK_GLASS") return stat("Probe", "Suspended", "by break-glass");
+  const until = (report.breakGlass ?? breakGlass)?.until;
+  if (state === "STATE_BREAK_GLASS") return stat("Probe", "Suspended", until && ["enforcement resumes ", when(until)]);
   if (report.phase === "PHASE_ENFORCED") return stat("Probe", "Passing", report.enforcedSince && ["first proved ", when(report.enforcedSince)]);
   return stat("Probe", report.problem ? "Not passing" : "Waiting", report.problem?.reason ?? "for the change to be served");
 }

@@ -1,7 +1,7 @@
 // Settings of the control plane and the nodes, against the policies' hardening sections.
 import { api } from "../api.js";
 import { h } from "../dom.js";
-import { number, sentence } from "../format.js";
+import { count, number, sentence } from "../format.js";
 import { activeFilters, choice, pager, toolbar } from "../parts/controls.js";
 import { card, empty, lines, nothingMatches, notice, pageHeader, prose, table } from "../parts/layout.js";
 import { reportSummary } from "../parts/report-summary.js";
@@ -11,7 +11,7 @@ import { hrefWith } from "../route.js";
 /** The worst first. @type {Map<string, import("../states.js").Look>} */
 const statuses = new Map([
   ["FAIL", { label: "Fail", tone: "bad" }],
-  ["UNKNOWN", { label: "Unknown", tone: "warn" }],
+  ["UNKNOWN", { label: "Unknown", tone: "idle" }],
   ["PASS", { label: "Pass", tone: "good" }],
   ["NOT_APPLICABLE", { label: "Not applicable", tone: "idle" }],
 ]);
@@ -28,7 +28,7 @@ export async function hardeningPage({ query: { cluster, status, page, show } }) 
     h("section.card", {}, anyReport && list.clusters.length > 0
       ? [table(columns, list.clusters.map(row)), (page || list.nextPageToken) && pager("", list.nextPageToken)]
       : anyReport ? nothingMatches() : empty("shield", "No hardening report yet", "Add `hardening: {profile: cis-1.12}` to a policy, and its clusters report here.")),
-    cluster && list.clusters.map(({ report }) => report && [resultsCard(report, status), report.drift.length > 0 && driftCard(report.drift)]),
+    cluster && list.clusters.map(({ report }) => report && [report.drift.length > 0 && driftCard(report.drift), resultsCard(report, status)]),
   ];
 }
 
@@ -41,32 +41,47 @@ function row({ cluster, report }) {
   return [
     link, lines(meter([fail, unknown, pass]), report.incomplete && "Incomplete"),
     h(`span.${fail.value ? "toned.bad" : ""}`, {}, number(fail.value)), number(unknown.value), number(pass.value),
-    number(report.drift.length), when(report.checked),
+    h(`span.${report.drift.length ? "toned.warn" : ""}`, {}, number(report.drift.length)), when(report.checked),
   ];
 }
 
-/** @param {API.HardeningReport} report @param {string | undefined} only */
-function resultsCard({ results, incomplete }, only) {
-  const order = [...statuses.keys()];
-  const shown = results.filter(({ status }) => !only || status === only).toSorted((a, b) => order.indexOf(a.status) - order.indexOf(b.status));
-  return card("Checks", choice("status", [["", "All"], ["FAIL", "Fail"], ["UNKNOWN", "Unknown"], ["PASS", "Pass"]]),
+/** Opens on the worst status that some check has. @param {API.HardeningReport} report @param {string | undefined} chosen */
+function resultsCard({ results, incomplete }, chosen) {
+  const byStatus = Map.groupBy(results, ({ status }) => status);
+  const present = [...new Set([...statuses.keys(), ...byStatus.keys()])].filter((status) => byStatus.has(status));
+  const status = chosen || present[0];
+  const shown = byStatus.get(status) ?? [];
+  return card("Checks",
+    choice("status", present.map((each) => [each, [statuses.get(each)?.label ?? each, " ", h("b", {}, byStatus.get(each)?.length)]]), present[0]),
     incomplete && h("div.body", {}, notice("warn", "The report is not complete", sentence(incomplete))),
-    shown.length > 0
-      ? table(["Check", "Result", "Value", "Nodes", "Remedy.wide"], shown.map(resultRow))
-      : empty("search", "No such result", "No check came out this way."));
+    shown.length === 0 ? empty("search", "No such result", "No check came out this way.")
+      : status === "UNKNOWN" ? table(["Why it could not be read.wide", "Checks.wide"], [...Map.groupBy(shown, ({ source }) => source)].map(unknownRow))
+      : status === "FAIL" ? table(["Check", "Value", "Nodes", "Remedy.wide"], shown.map((result) => [...resultRow(result), prose(sentence(result.remedy))]))
+      : table(["Check.wide", "Value.wide", "Nodes"], shown.map(resultRow)));
 }
 
-/** @param {API.HardeningResult} result */
-const resultRow = ({ id, component, setting, status, value, source, remedy, nodes, nodeCount }) => [
-  lines(h("b", {}, setting), `${id} · ${component}`),
-  badge(statuses.get(status) ?? { label: status, tone: "idle" }),
-  lines(value && h("code", {}, value), source),
-  nodes.join(", ") + (nodeCount > nodes.length ? ` and ${number(nodeCount - nodes.length)} more` : ""),
-  remedy && prose(sentence(remedy)),
+/** Dozens of checks are unknown for one reason, and the reason is what can be fixed. @param {[string, API.HardeningResult[]]} group */
+const unknownRow = ([reason, results]) => [
+  lines(prose(sentence(reason)), count(results.length, "check")),
+  h("span.chips", {}, results.map((result) =>
+    h("span.chip", { title: [result.component, result.setting, nodeList(result)].filter(Boolean).join(" · ") }, result.id))),
 ];
+
+/** @param {API.HardeningResult} result */
+const resultRow = (result) => [checkName(result), lines(settingValue(result.value), result.source), nodeList(result)];
+
+/** @param {API.HardeningResult | API.HardeningDrift} check */
+const checkName = ({ id, component, setting }) => lines(h("b", {}, setting.replaceAll(",", ", ")), `${id} · ${component}`);
+
+/** @param {string} value */
+const settingValue = (value) => (value ? h("code", {}, value) : "No value");
+
+/** @param {API.HardeningResult} result */
+const nodeList = ({ nodes, nodeCount }) => nodes.join(", ") + (nodeCount > nodes.length ? ` and ${number(nodeCount - nodes.length)} more` : "");
 
 /** @param {API.HardeningDrift[]} drift */
 const driftCard = (drift) =>
-  card("Settings that stopped passing", "", table(["Check", "Node", "Change.wide", "When"], drift.map(({ id, component, setting, node, oldValue, newValue, time }) => [
-    lines(h("b", {}, setting), `${id} · ${component}`), node, [h("code", {}, oldValue), " → ", h("code", {}, newValue)], when(time),
-  ])));
+  card("Settings that stopped passing", count(drift.length, "change"),
+    h("div.scrolling", { tabindex: 0 }, table(["Check", "Node", "Change.wide", "When"], drift.map((change) => [
+      checkName(change), change.node, [settingValue(change.oldValue), " → ", settingValue(change.newValue)], when(change.time),
+    ]))));

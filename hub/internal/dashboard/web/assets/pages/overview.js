@@ -10,15 +10,25 @@ import { card, empty, prose } from "../parts/layout.js";
 import { rolloutCard } from "../parts/rollout.js";
 import { badge, clusterLink, policyLink, stateLegend, stateMeter } from "../parts/values.js";
 import { href, hrefWith } from "../route.js";
-import { clustersWithTone } from "../states.js";
+import { clustersWithTone, worstFirst } from "../states.js";
 
 const briefAttention = 5;
 const mostRollouts = 3;
 
+/** Whether a cluster that needs attention is still protected. @type {Partial<Record<API.State, string>>} */
+const troubleMeanings = {
+  STATE_NOT_ENFORCED: "Where a cluster is not enforced, requests may pass unchecked or fail.",
+  STATE_BREAK_GLASS: "Under break-glass, nothing is denied.",
+  STATE_REJECTED: "A cluster that rejected a revision keeps the one before, if it had one.",
+  STATE_STALE: "A stale cluster keeps its saved policies, but nobody confirms it.",
+  STATE_TLS_BLOCKED: "Where TLS is blocked, guard rails are still enforced.",
+  STATE_HELD: "A held cluster keeps its saved policies, and gets no others.",
+};
+
 /** @type {import("../pages.js").Page} */
 export async function overviewPage({ query }) {
   const [overview, map, series, recent] = await Promise.all([
-    api.overview(), api.clusterMap(), api.denialSeries(Number(query.hours)), api.denials({ pageSize: 5 }),
+    api.overview(), api.clusterMap(), api.denialSeries(Number(query.hours)), api.denials({ action: "Deny", pageSize: 5 }),
   ]);
   if (overview.clusters === 0) {
     return h("section.card", {}, empty("clusters", "No cluster has joined yet",
@@ -54,9 +64,10 @@ function verdict({ states, clusters, policies, clustersWithoutPolicy }) {
 /** @param {API.GetOverviewResponse} overview */
 function hero(overview) {
   const { label, tone } = verdict(overview);
-  const proof = overview.policies
+  const meanings = worstFirst(overview.states).flatMap(({ state }) => troubleMeanings[state] ?? []);
+  const proof = meanings.slice(0, 2).join(" ") || (overview.policies
     ? `${count(overview.policies, "policy", "policies")}. A cluster counts as enforced only when a probe through its API server proves it.`
-    : "Nothing is enforced until you run `hubctl set-policy`.";
+    : "Nothing is enforced until you run `hubctl set-policy`.");
   return h("section.card.hero", {},
     h("div.verdict", {},
       h(`span.emblem.${tone}`, {}, icon(tone === "good" ? "shield" : tone === "busy" ? "clock" : "warning")),
@@ -86,4 +97,4 @@ const attentionItem = ({ kind, urgent, cluster, policy, message, remedy }) =>
     remedy && h("p.second", {}, prose(sentence(remedy))));
 
 /** NotEnforced becomes "Not enforced", and TLSBlocked "TLS blocked". @param {string} kind */
-const kindLabel = (kind) => kind.replace(/(?<=.)[A-Z](?=[a-z])/g, (letter) => ` ${letter.toLowerCase()}`);
+const kindLabel = (kind) => kind.replace(/(?<=.)[A-Z](?=[a-z])/g, (letter) => `${kind === "BreakGlass" ? "-" : " "}${letter.toLowerCase()}`);

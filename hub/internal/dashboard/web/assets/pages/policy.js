@@ -52,7 +52,7 @@ export async function policyPage({ name, query }) {
     h("div.columns.master", {},
       card("Revisions", "", h("div.revisions", {}, revisions.map((each) => revisionEntry(each, each.id === revision.id, policy)))),
       card(`Revision ${revision.number}`, choice("view", [["", "Content"], ["changes", "Changes"]]),
-        query.view === "changes" ? listing(diff || "The same as the revision before.", diffClass) : listing(yaml, (line) => (names(line, query.rule) ? "target" : "")))),
+        query.view === "changes" ? listing(diff || "The same as the revision before.", diffClass) : listing(yaml, ruleMarker(query.rule)))),
     exceptions.length > 0 && card(`Exceptions in revision ${revision.number}`, "",
       table(["Guard rail", "Excuses", "Reason.wide", "Expires"], exceptions.map(exceptionRow))),
   ];
@@ -67,8 +67,16 @@ function revisionEntry({ id, number, message, author, created }, chosen, { stabl
     lines(message, [author, " · ", when(created)]));
 }
 
-/** @param {string} line @param {string | undefined} rule */
-const names = (line, rule) => !!rule && line.replace(/^[ -]*/, "") === `name: ${rule}`;
+/** Returns a function that, given each line in turn, marks those of a rule. @param {string | undefined} rule */
+function ruleMarker(rule) {
+  let depth = Infinity;
+  return (/** @type {string} */ line) => {
+    const indent = line.search(/\S|$/);
+    if (rule && line.replace(/^[ -]*/, "") === `name: ${rule}`) depth = indent;
+    else if (line && indent <= depth) depth = Infinity;
+    return depth < Infinity ? "target" : "";
+  };
+}
 
 /** @param {string} line */
 function diffClass(line) {

@@ -26,9 +26,9 @@ export function searchBox(placeholder) {
     h("kbd", { "aria-hidden": "true" }, "/"));
 }
 
-/** One of several values of a parameter; the empty value is the default. @param {string} parameter @param {[string, Child][]} options */
-export function choice(parameter, options) {
-  const chosen = currentRoute().query[parameter] ?? "";
+/** One of several values of a parameter. @param {string} parameter @param {[string, Child][]} options @param {string} byDefault */
+export function choice(parameter, options, byDefault = "") {
+  const chosen = currentRoute().query[parameter] || byDefault;
   return h("div.choice", { role: "group", "aria-label": parameter }, options.map(([value, label]) =>
     h("a", { href: hrefWith({ [parameter]: value }), "aria-current": value === chosen && "true" }, label)));
 }

@@ -3,14 +3,14 @@ import { h } from "../dom.js";
 import { href } from "../route.js";
 import { actionLook } from "../states.js";
 import { lines, table } from "./layout.js";
-import { badge, chips, clusterLink, policyLink, when } from "./values.js";
+import { badge, chips, clusterLink, ruleLink, when } from "./values.js";
 
 /** @param {API.Denial[]} denials */
 export const denialTable = (denials) =>
   table(["Request.wide", "Action", "Rule", "User", "Cluster"], denials.map((denial) => [
     lines(request(denial), h("span.message", {}, denial.message)),
     lines(badge(actionLook(denial.action)), chips(qualifiers(denial))),
-    lines(policyLink(denial.policy, denial.revisionNumber, denial.rule), `${denial.rule} · revision ${denial.revisionNumber}`),
+    lines(ruleLink(denial.policy, denial.rule, denial.revisionNumber), `${denial.policy} · revision ${denial.revisionNumber}`),
     user(denial.user),
     lines(clusterLink(denial.cluster), when(denial.time)),
   ]));

@@ -3,8 +3,11 @@ import { h } from "../dom.js";
 import { table } from "./layout.js";
 import { chips, policyLink } from "./values.js";
 
+/** @param {string} version */
+export const versionName = (version) => version.replace(/^VersionTLS1(\d)$/, "TLS 1.$1");
+
 /** @param {API.TLS | undefined} settings */
-export const minimumVersion = (settings) => (settings?.minVersion || "VersionTLS12").replace(/^VersionTLS1(\d)$/, "TLS 1.$1");
+export const minimumVersion = (settings) => versionName(settings?.minVersion || "VersionTLS12");
 
 /** @param {API.TLS | undefined} settings */
 export const clientAuthMode = (settings) => settings?.clientAuth?.mode || "None";

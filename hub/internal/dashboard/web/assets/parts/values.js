@@ -13,8 +13,11 @@ export const stateBadge = (state) => badge(clusterLook(state));
 /** @param {string} name */
 export const clusterLink = (name) => h("a.name", { href: href("clusters", name) }, name);
 
-/** @param {string} name @param {number} [revision] @param {string} [rule] */
-export const policyLink = (name, revision, rule) => h("a.name", { href: href("policies", name, { revision, rule }) }, name);
+/** @param {string} name @param {number} [revision] */
+export const policyLink = (name, revision) => h("a.name", { href: href("policies", name, { revision }) }, name);
+
+/** @param {string} policy @param {string} rule @param {number} [revision] */
+export const ruleLink = (policy, rule, revision) => h("a.name", { href: href("policies", policy, { revision, rule }) }, rule || policy);
 
 /** @param {string} selector */
 export const selection = (selector) => (selector === "all" ? "every cluster" : selector && chips([selector]));
