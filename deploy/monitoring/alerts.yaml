@@ -7,27 +7,27 @@ groups:
     for: 2m
     labels: {severity: critical}
     annotations:
-      summary: "{{ $value }} clusters do not enforce their policies."
+      summary: "Clusters that do not enforce their policies: {{ $value }}."
       description: "`hubctl status` names them and the remedy."
   - alert: HookfleetBreakGlass
     expr: max(hookfleet_hub_clusters{state="break_glass"}) > 0
     labels: {severity: critical}
     annotations:
-      summary: "Break-glass suspends enforcement on {{ $value }} clusters."
+      summary: "Clusters on which break-glass suspends enforcement: {{ $value }}."
       description: "`hubctl status` says who set it, why and until when."
   - alert: HookfleetClusterStale
     expr: max(hookfleet_hub_clusters{state="stale"}) > 0
     for: 10m
     labels: {severity: warning}
     annotations:
-      summary: "{{ $value }} clusters have no stream to the hub."
+      summary: "Clusters with no stream to the hub: {{ $value }}."
       description: "They keep their saved policies but get no changes. Check their agents and the network."
   - alert: HookfleetClusterBehind
     expr: max by (state) (hookfleet_hub_clusters{state=~"rejected|held|tls_blocked"}) > 0
     for: 5m
     labels: {severity: warning}
     annotations:
-      summary: "{{ $value }} clusters are in the state {{ $labels.state }}."
+      summary: "Clusters in the state {{ $labels.state }}: {{ $value }}."
       description: "They do not run all that the hub wants. `hubctl status` gives the reason."
   - alert: HookfleetClusterNotConverging
     expr: max(sum without (state) (hookfleet_hub_clusters{state=~"pending|stored|serving"})) > 0
@@ -41,14 +41,14 @@ groups:
     for: 5m
     labels: {severity: warning}
     annotations:
-      summary: "{{ $value }} rollouts are in the state {{ $labels.rollout }}."
+      summary: "Rollouts in the state {{ $labels.rollout }}: {{ $value }}."
       description: "`hubctl rollout status NAME` gives the reason."
   - alert: HookfleetExpiring
     expr: max by (kind) (hookfleet_hub_attention{kind=~"CertificateExpiring|IdentityExpiring|ExceptionExpiring"}) > 0
     for: 5m
     labels: {severity: warning}
     annotations:
-      summary: "{{ $value }} items of the kind {{ $labels.kind }}."
+      summary: "{{ $labels.kind }}: {{ $value }}."
       description: "`hubctl status` lists them."
   - alert: HookfleetRuleErrors
     expr: sum(rate(hookfleet_hub_admission_results_total{result="error"}[5m])) > 0
@@ -76,7 +76,7 @@ groups:
     for: 30m
     labels: {severity: warning}
     annotations:
-      summary: "A restored hub pushes nothing."
+      summary: "A restored hub pushes nothing, and obeys only the user admin."
       description: "Review `hubctl resume --dry-run`, then resume."
   - alert: HookfleetHubCAExpiring
     expr: min(hookfleet_hub_ca_expiry_timestamp_seconds) - time() < 90 * 86400
@@ -87,6 +87,13 @@ groups:
       description: "Run `hubctl tls rotate-ca`."
 - name: hookfleet-agent
   rules:
+  - alert: HookfleetAgentAbsent
+    expr: absent(hookfleet_agent_leader == 1)
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "No agent runs the sync role."
+      description: "Nothing renews the serving certificate, repairs the webhook configuration or proves enforcement."
   - alert: HookfleetAgentNotEnforcing
     expr: hookfleet_agent_leader == 1 and hookfleet_agent_enforced == 0 and hookfleet_agent_break_glass == 0
     for: 5m
@@ -121,3 +128,9 @@ groups:
     annotations:
       summary: "The serving certificate of {{ $labels.instance }} expires within 15 minutes."
       description: "The sync role renews it; check that one is running."
+  - alert: HookfleetHardeningDrift
+    expr: increase(hookfleet_agent_hardening_drift_total[1h]) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: "A setting that passed a hardening check now fails it, in the cluster of {{ $labels.instance }}."
+      description: "`hubctl hardening report` gives the node, and the old and new value."
