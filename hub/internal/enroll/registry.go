@@ -14,7 +14,7 @@ import (
 )
 
 // HubActor stands in the audit log for the hub itself, or someone at its disk. No user can have this name.
-const HubActor = "(hub)"
+const HubActor = "system:hub"
 
 const (
 	// A token that the hub knows is never refused for the sake of others, only made to wait.
