@@ -177,7 +177,7 @@ func TestClockSkew(t *testing.T) {
 
 func TestRevocationEndsOpenStreamsOnEveryReplicaWithinASecond(t *testing.T) {
 	t.Parallel()
-	replicas := startReplicas(t, 2)
+	replicas := startReplicas(t)
 	first, second := replicas[0], replicas[1]
 	assertEnds := func(receive func() error, command ...string) {
 		ended := make(chan error)

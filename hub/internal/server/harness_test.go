@@ -62,10 +62,10 @@ func (h *testHub) start(t testing.TB) {
 	t.Cleanup(h.Close)
 }
 
-// startReplicas starts hubs on one external etcd, each with its own copy of the CA folder.
-func startReplicas(t *testing.T, n int) (replicas []*testHub) {
+// startReplicas starts two hubs on one external etcd, each with its own copy of the CA folder.
+func startReplicas(t *testing.T) (replicas []*testHub) {
 	external := externalEtcd(t)
-	for i := range n {
+	for i := range 2 {
 		replicas = append(replicas, startHub(t, external, func(h *testHub) {
 			if i > 0 {
 				copyFolder(t, replicas[0].settings.caDir(), h.settings.caDir())

@@ -19,7 +19,7 @@ import (
 func TestARestoreLetsNobodyBackInUnasked(t *testing.T) {
 	t.Parallel()
 	h := startHub(t)
-	gone, ci, viewer := h.newUser(t, "gone", "admin"), h.newUser(t, "ci", "policy-writer"), h.viewerToken(t, "wallboard")
+	gone, ci, viewer := h.newUser(t, "gone", "admin"), h.newUser(t, "ci", "policy-writer"), h.viewerToken(t)
 	token, cookie := h.token(t, &api.CreateJoinTokenRequest{Cluster: "member"}), h.signIn(t, viewer)
 	file, restored := h.backup(t), h.successor(t)
 	h.hubctl(t, "user", "revoke", "gone")

@@ -35,7 +35,7 @@ func (h *testHub) reconnect(t *testing.T, member *hubclient.Credential) *hubclie
 
 func TestRotationWorksAtEveryStepOnEveryReplica(t *testing.T) {
 	t.Parallel()
-	replicas := startReplicas(t, 2)
+	replicas := startReplicas(t)
 	first := replicas[0]
 	online, asleep := first.join(t, "online"), first.join(t, "asleep")
 	unused := first.token(t, &api.CreateJoinTokenRequest{Cluster: "unused"})
@@ -168,7 +168,7 @@ func TestAnUnusableIntermediateIsRefused(t *testing.T) {
 
 func TestRotationWaitsForAReplicaThatLacksTheKey(t *testing.T) {
 	t.Parallel()
-	replicas := startReplicas(t, 2)
+	replicas := startReplicas(t)
 	first, second := replicas[0], replicas[1]
 	member, ca := first.join(t, "member"), newIntermediate(t, nil, nil)
 	certificate := ca.write(t, t.TempDir(), "next")

@@ -18,8 +18,9 @@ import (
 	"hookfleet.dev/hookfleet/pkg/api"
 )
 
-func (h *testHub) viewerToken(t *testing.T, name string) string {
-	return strings.TrimSpace(h.hubctl(t, "user", "create", name, "--role", "viewer", "--token"))
+// viewerToken creates the user wallboard.
+func (h *testHub) viewerToken(t *testing.T) string {
+	return strings.TrimSpace(h.hubctl(t, "user", "create", "wallboard", "--role", "viewer", "--token"))
 }
 
 // browse sends a request as a browser that has this cookie, if any.
@@ -54,9 +55,9 @@ func (h *testHub) letsIn(t *testing.T, cookie *http.Cookie) bool {
 
 func TestASessionEndsOnEveryReplica(t *testing.T) {
 	t.Parallel()
-	replicas := startReplicas(t, 2)
+	replicas := startReplicas(t)
 	first, second := replicas[0], replicas[1]
-	token := first.viewerToken(t, "wallboard")
+	token := first.viewerToken(t)
 	leaving, staying := first.signIn(t, token), first.signIn(t, token)
 	require.True(t, second.letsIn(t, leaving))
 
@@ -72,14 +73,14 @@ func TestASessionEndsOnEveryReplica(t *testing.T) {
 
 	first.hubctl(t, "user", "revoke", "wallboard")
 	assert.False(t, first.letsIn(t, staying))
-	first.viewerToken(t, "wallboard")
+	first.viewerToken(t)
 	assert.False(t, first.letsIn(t, staying), "a new user of the same name")
 }
 
 func TestRevocationEndsABrowsersWatchWithinASecond(t *testing.T) {
 	t.Parallel()
 	h := startHub(t)
-	response := h.browse(t, h.signIn(t, h.viewerToken(t, "wallboard")), http.MethodGet, "/api/v1/watch", "")
+	response := h.browse(t, h.signIn(t, h.viewerToken(t)), http.MethodGet, "/api/v1/watch", "")
 	defer response.Body.Close()
 	stream := bufio.NewReader(response.Body)
 	_, err := stream.ReadString('\n')

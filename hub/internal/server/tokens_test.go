@@ -24,7 +24,7 @@ func (h *testHub) tokenIDs(t *testing.T, request *api.ListJoinTokensRequest) (id
 
 func TestJoinTokensAreListedAndWithdrawnOnAnyReplica(t *testing.T) {
 	t.Parallel()
-	replicas := startReplicas(t, 2)
+	replicas := startReplicas(t)
 	first, second := replicas[0], replicas[1]
 	used := first.token(t, &api.CreateJoinTokenRequest{Cluster: "a"})
 	_, err := first.tryJoin(t, used)
