@@ -18,11 +18,14 @@ import (
 	"hookfleet.dev/hookfleet/pkg/api"
 )
 
+// Mark begins every backup.
+const Mark = "hookfleet-backup "
+
 const (
 	// Version is that of the file's framing. The header has the version of the records.
 	Version = 1
 
-	firstLine   = "hookfleet-backup %d\n"
+	firstLine   = Mark + "%d\n"
 	trailerSize = int64(len("\nsha256 \n") + 2*sha256.Size)
 )
 

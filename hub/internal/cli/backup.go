@@ -62,7 +62,6 @@ A backup holds no key. To restore it you also need the hub's CA folder, DATA-DIR
 
 // holdsSomethingElse keeps a slip such as `hubctl backup hubctl.yaml` from replacing someone's only key.
 func holdsSomethingElse(path string) bool {
-	const mark = "hookfleet-backup "
 	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() == 0 {
 		return false
 	}
@@ -71,8 +70,8 @@ func holdsSomethingElse(path string) bool {
 		return true
 	}
 	defer file.Close()
-	start, _ := io.ReadAll(io.LimitReader(file, int64(len(mark))))
-	return string(start) != mark
+	start, _ := io.ReadAll(io.LimitReader(file, int64(len(backup.Mark))))
+	return string(start) != backup.Mark
 }
 
 func (a *app) downloadBackup(ctx context.Context, w io.Writer) error {

@@ -100,6 +100,8 @@ type Fleet struct {
 	lastDigest   string
 	lastPosition position
 
+	// waits are the rollouts' states and reasons when they were last announced.
+	waits    []string
 	latest   *snapshot
 	versions Versions
 	changed  chan struct{}

@@ -98,8 +98,12 @@ func (f *Fleet) driveRollouts(ctx context.Context) error {
 	if err := f.saveTallies(ctx); err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(f.currentCatalog().policies, func(p *policyState) bool { return p.rolling() != nil }) ||
-		len(f.dueSteps(f.snapshot(), time.Now())) == 0 {
+	if !slices.ContainsFunc(f.currentCatalog().policies, func(p *policyState) bool { return p.rolling() != nil }) {
+		return nil
+	}
+	s, now := f.snapshot(), time.Now()
+	if len(f.dueSteps(s, now)) == 0 {
+		f.announceWaits(s, now)
 		return nil
 	}
 	var steps map[string]rollout.Step
@@ -120,6 +124,23 @@ func (f *Fleet) driveRollouts(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// announceWaits tells watchers when time alone has changed what a rollout waits for, as when a soak ends at a gate.
+func (f *Fleet) announceWaits(s *snapshot, now time.Time) {
+	var waits []string
+	for _, p := range s.catalog.policies {
+		if p.rolling() != nil {
+			status := p.candidate.plan.Status(p.record.GetRollout(), f.evidence(s, p, now), now)
+			waits = append(waits, status.GetState().String(), status.GetReason())
+		}
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !slices.Equal(waits, f.waits) {
+		f.waits = waits
+		f.touchPolicies()
+	}
 }
 
 func kindOf(step rollout.Step) string {

@@ -3,6 +3,7 @@ package fleet
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -196,4 +197,21 @@ func TestARestartKeepsTheSoakAndWaitsForReconnectingClusters(t *testing.T) {
 	canary.connect(h.address)
 	assert.True(t, proto.Equal(before, h.awaitRollout("p", soaking)))
 	assert.Equal(t, []string{""}, rest.history())
+}
+
+func TestWatchersHearOfASoakThatEndsAtAGate(t *testing.T) {
+	h := newHub(t)
+	h.join("canary", "env=prod,ring=canary")
+	h.set("p", guarding("one"), "rollout: {waves: [{clusters: {matchLabels: {ring: canary}}, soak: 1s, manual: true}]}")
+	for {
+		_, changed := h.Changes()
+		if h.Policy("p").GetRollout().GetState() == waiting {
+			return
+		}
+		select {
+		case <-changed:
+		case <-time.After(patience):
+			require.FailNow(t, "nothing was announced", "%v", h.Policy("p").GetRollout())
+		}
+	}
 }
