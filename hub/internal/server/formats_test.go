@@ -82,6 +82,7 @@ func writeSample(t *testing.T, dir string) {
 	h.hubctl(t, "tls", "rotate-ca")
 	h.setBaseline(t, "first")
 	h.setBaseline(t, "second")
+	enforce(t, h, member)
 
 	require.NoError(t, os.MkdirAll(dir, 0o755))
 	h.hubctl(t, "backup", filepath.Join(dir, "fleet.backup"))
@@ -94,6 +95,30 @@ func writeSample(t *testing.T, dir string) {
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "member.crt"), pki.EncodeCertificates(member.Certificate, member.Trust[0]), 0o644))
 }
 
+// enforce has the member enforce what it is sent, and waits until the store has its report.
+func enforce(t *testing.T, h *testHub, member *hubclient.Credential) {
+	member = h.reconnect(t, member)
+	stream, err := api.NewSyncServiceClient(h.dial(t, member)).Sync(t.Context())
+	require.NoError(t, err)
+	hello := &api.Hello{Cluster: member.Name(), AgentVersion: "sample"}
+	require.NoError(t, stream.Send(&api.SyncRequest{Kind: &api.SyncRequest_Hello{Hello: hello}}))
+	var desired *api.DesiredState
+	for desired == nil {
+		message, err := stream.Recv()
+		require.NoError(t, err)
+		desired = message.GetDesired()
+	}
+	report := &api.ClusterReport{Digest: desired.GetDigest(), Phase: api.Phase_PHASE_ENFORCED, Running: desired.GetAssignments()}
+	require.NoError(t, stream.Send(hubclient.ReportRequest(report, desired)))
+
+	reader, err := fleet.Start(t.Context(), fleet.Options{Store: h.store})
+	require.NoError(t, err)
+	defer reader.Close()
+	eventually(t, func(t *assert.CollectT) {
+		assert.Equal(t, api.Phase_PHASE_ENFORCED, reader.Cluster(member.Name()).Report.GetPhase())
+	})
+}
+
 // checkSample starts the hub on the day after the sample was made.
 func checkSample(t *testing.T, h *testHub, sample string) {
 	text, err := os.ReadFile(filepath.Join(sample, "member.crt"))
@@ -103,6 +128,10 @@ func checkSample(t *testing.T, h *testHub, sample string) {
 	h.offset.Store(int64(time.Until(chain[0].NotAfter)))
 	require.NoError(t, requestAdmin(h.settings.DataDir))
 	h.start(t)
+	session := h.fleet.Cluster("member").Status()
+	assert.Equal(t, "sample", session.GetAgentVersion())
+	require.Len(t, session.GetReport().GetRunning(), 1)
+	assert.EqualValues(t, 2, session.GetReport().GetRunning()[0].GetRevisionNumber())
 	h.reconnect(t, &hubclient.Credential{Key: sampleKey(t, 2), Certificate: chain[0], Trust: chain[1:]})
 
 	conn := h.admin(t)
