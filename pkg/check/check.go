@@ -41,6 +41,8 @@ type Result struct {
 	Name      string `json:"name"`
 	File      string `json:"file"`
 	Line      int    `json:"line"`
+
+	matched bool
 }
 
 // Violation is one way in which an input breaks a rule.
@@ -82,6 +84,9 @@ func Objects(ctx context.Context, policies []*api.Policy, paths []string, stdin 
 	if cluster.assumed != "" {
 		opts.note("rules read namespaces that are not among the objects, such as %q, and saw no label but the name; "+
 			"give their Namespace manifests to be sure", cluster.assumed)
+	}
+	if err == nil && !slices.ContainsFunc(results, func(r Result) bool { return r.matched }) {
+		opts.note("no rule applied to any of the objects; compare their kinds, namespaces and labels with what the rules and bindings match")
 	}
 	return results, err
 }
@@ -163,6 +168,7 @@ func judge(ctx context.Context, set *engine.Set, in *input) (Result, error) {
 	}
 
 	found := set.Review(ctx, request, engine.AllHooks)
+	result.matched = len(found.Matched)+len(found.NotEvaluated)+len(found.Violations) > 0
 	if len(found.Violations)+len(found.NotEvaluated) > 0 && floor.Unhooked(request.Resource.Group, request.Resource.Resource, string(request.Operation)) {
 		result.Notes = append(result.Notes, "rules object to this request, but a cluster never sends it to the webhook")
 		if in.review == nil { // A review is answered as the webhook would answer it.

@@ -33,6 +33,7 @@ func TestCheckPrintsFindingsForPeople(t *testing.T) {
 3 objects: 2 allowed, 0 warned, 1 denied
 $`, stdout)
 	assert.Contains(t, stderr, "kube-system", "where the floor weakens rules")
+	assert.NotContains(t, stderr, "no rule applied")
 }
 
 func TestCheckPrintsOneElementAnInput(t *testing.T) {
@@ -59,6 +60,7 @@ func TestCheckVerdicts(t *testing.T) {
 		want         string
 	}{
 		{configMap, "", 0, "1 object: 1 allowed"},
+		{"{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: a}}", "", 0, "no rule applied to any of the objects"},
 		{configMap, "-n platform", 1, `deny: policy "teams", rule "platform"`},
 		{configMap, "-n platform --as-group platform-admins", 0, "1 allowed"},
 		{configMap, "-n platform --as system:serviceaccount:platform:a", 0, "1 allowed"},

@@ -5,9 +5,11 @@ import (
 	"log/slog"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"hookfleet.dev/hookfleet/hub/internal/store"
 	"hookfleet.dev/hookfleet/pkg/api"
@@ -124,6 +126,20 @@ func TestARestoredHubPushesNothingUntilResumed(t *testing.T) {
 	assert.False(t, restored.Suspended())
 	east.awaits("baseline@2")
 	west.awaits("baseline@2")
+}
+
+func TestResumingSaysWhereABreakGlassWouldBegin(t *testing.T) {
+	h := newHub(t)
+	h.join("east", "env=prod")
+	_, err := h.store.Update(t.Context(), Suspend)
+	require.NoError(t, err)
+	_, err = h.SetBreakGlass(t.Context(), operator, &api.SetBreakGlassRequest{
+		Clusters: &api.ClusterSelector{All: true}, Duration: durationpb.New(time.Hour), Reason: "outage",
+	})
+	require.NoError(t, err)
+	changes := h.resume(true)["east"]
+	require.Len(t, changes, 1)
+	assert.Contains(t, changes[0], "stops enforcing, by break-glass until")
 }
 
 func TestAStoreThatGoesBackUnderARunningHubTakesNoProtectionAway(t *testing.T) {
