@@ -59,7 +59,7 @@ func TestABadRevisionIsRejectedAlone(t *testing.T) {
 	require.Empty(t, rejections)
 
 	for reason, bad := range map[string]*api.Assignment{
-		"decompressing":            {Policy: "b", RevisionId: "b2", Body: []byte("junk")},
+		"decoding the policy":      {Policy: "b", RevisionId: "b2", Body: []byte("junk")},
 		"a field from a newer":     revision(t, "b", 2, newerSpec),
 		"only a newer agent knows": newerAssignment,
 		"spec.guardRails[0]":       revision(t, "b", 2, &api.PolicySpec{GuardRails: []*api.GuardRail{{Name: "empty"}}}),
