@@ -3,8 +3,6 @@ package hubclient
 import (
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	"hookfleet.dev/hookfleet/pkg/api"
 )
 
@@ -14,10 +12,19 @@ func ReportRequest(report *api.ClusterReport, desired *api.DesiredState) *api.Sy
 	asDesired := desired != nil && report.GetDigest() == desired.GetDigest() &&
 		slices.EqualFunc(report.GetRunning(), desired.GetAssignments(), sameAssignment)
 	if asDesired {
-		report = proto.CloneOf(report)
-		report.Running = nil
+		report = withoutRunning(report)
 	}
 	return &api.SyncRequest{Kind: &api.SyncRequest_Report{Report: report}, RunningAsDesired: asDesired}
+}
+
+// withoutRunning shares the other fields with the report.
+func withoutRunning(report *api.ClusterReport) *api.ClusterReport {
+	short := &api.ClusterReport{}
+	for field, value := range report.ProtoReflect().Range {
+		short.ProtoReflect().Set(field, value)
+	}
+	short.Running = nil
+	return short
 }
 
 func sameAssignment(a, b *api.Assignment) bool {
