@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"net"
+	"runtime"
 	"time"
 
 	"hookfleet.dev/hookfleet/pkg/api"
@@ -85,7 +86,7 @@ func (s *simulation) measurePushes(ctx context.Context, o options, policies, sta
 
 // timePushes gives the median time, and the mean CPU, since garbage collection falls on some pushes only.
 func timePushes(ctx context.Context, o options, server *process.Process, push func() (time.Duration, error)) (cost, error) {
-	rest(ctx, settleTime)
+	settle(ctx)
 	before, err := server.CPUTime()
 	if err != nil {
 		return cost{}, err
@@ -97,10 +98,16 @@ func timePushes(ctx context.Context, o options, server *process.Process, push fu
 			return cost{}, err
 		}
 		seconds = append(seconds, took.Seconds())
-		rest(ctx, settleTime)
+		settle(ctx)
 	}
 	after, err := server.CPUTime()
 	return cost{seconds: median(seconds), cpu: (after - before).Seconds() / float64(o.pushes)}, err
+}
+
+// settle has the simulated clusters collect their garbage between pushes. Real ones would not use the hub's cores for it.
+func settle(ctx context.Context) {
+	go runtime.GC()
+	rest(ctx, settleTime)
 }
 
 func rest(ctx context.Context, d time.Duration) {

@@ -18,7 +18,10 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime"
 	"strconv"
+	"sync/atomic"
+	"time"
 
 	core "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	discovery "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
@@ -128,14 +131,21 @@ func setBundle(ctx context.Context, snapshots cache.SnapshotCache, version strin
 func subscribeAll(address string, n int, creds credentials.TransportCredentials) error {
 	failed := make(chan error, n)
 	dialing := make(chan struct{}, 64)
+	// Like the hub's clients, these collect their garbage between pushes.
+	var responses atomic.Int64
+	received := func() {
+		if responses.Add(1)%int64(n) == 0 {
+			time.AfterFunc(200*time.Millisecond, runtime.GC)
+		}
+	}
 	for i := range n {
 		dialing <- struct{}{}
-		go func() { failed <- subscribe(address, "cluster-"+strconv.Itoa(i), creds, func() { <-dialing }) }()
+		go func() { failed <- subscribe(address, "cluster-"+strconv.Itoa(i), creds, func() { <-dialing }, received) }()
 	}
 	return <-failed
 }
 
-func subscribe(address, name string, creds credentials.TransportCredentials, dialed func()) error {
+func subscribe(address, name string, creds credentials.TransportCredentials, dialed, received func()) error {
 	conn, err := grpc.NewClient("passthrough:///"+address, grpc.WithTransportCredentials(creds),
 		grpc.WithReadBufferSize(0), grpc.WithStaticStreamWindowSize(window), grpc.WithStaticConnWindowSize(window))
 	if err != nil {
@@ -158,6 +168,7 @@ func subscribe(address, name string, creds credentials.TransportCredentials, dia
 		if len(response.GetResources()) == 0 {
 			return errors.New("a response had no resources")
 		}
+		received()
 		request = &discovery.DiscoveryRequest{TypeUrl: response.GetTypeUrl(), VersionInfo: response.GetVersionInfo(), ResponseNonce: response.GetNonce()}
 	}
 }
