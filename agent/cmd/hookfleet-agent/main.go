@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/go-logr/logr"
@@ -18,13 +17,8 @@ import (
 	"hookfleet.dev/hookfleet/pkg/version"
 )
 
-// gcPercent is above Go's default because the heap is a few megabytes, and would be collected every few hundred reviews.
-const gcPercent = 150
-
 func main() {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(gcPercent)
-	}
+	tuneGarbageCollector()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// A second signal ends the process without draining.
 	context.AfterFunc(ctx, stop)

@@ -11,15 +11,19 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"hookfleet.dev/hookfleet/pkg/engine"
+	"hookfleet.dev/hookfleet/pkg/engine/document"
 )
 
 const (
-	// Indexing a review can take many times its size, so only a few large ones are evaluated at once, and their
-	// buffers are not kept.
+	// The buffers of large reviews are not kept.
 	largeReviewBytes = 256 << 10
-	maxLargeReviews  = 4
 	// maxHeldBytes bounds the large reviews that have been read. The others wait in their senders' memory.
-	maxHeldBytes = 64 << 20
+	maxHeldBytes = 32 << 20
+	// An index can take 32 times its review's size. So the large reviews that are evaluated at once are few, and
+	// together hold no more values than one may.
+	maxLargeReviews = 4
+	// ordinaryValues is what real objects of largeReviewBytes have. A smaller review with more counts as large.
+	ordinaryValues = 16 << 10
 )
 
 // A waiting review holds its stream's window. All of them together must fit in the connection's, or they would stall
@@ -31,43 +35,76 @@ var (
 	errBusy     = errors.New("too many large reviews at once")
 )
 
-// receiver reads reviews in bounded memory. Small ones never wait.
+// receiver reads reviews in bounded memory. Ordinary ones never wait.
 type receiver struct{ held, evaluated *semaphore.Weighted }
 
 func newReceiver() receiver {
-	return receiver{semaphore.NewWeighted(maxHeldBytes), semaphore.NewWeighted(maxLargeReviews)}
+	return receiver{semaphore.NewWeighted(maxHeldBytes), semaphore.NewWeighted(document.MaxValues)}
 }
 
 // receive reads a body into buffer. Unless it fails, done must be called when the review has been answered.
 func (in receiver) receive(w http.ResponseWriter, r *http.Request, buffer *bytes.Buffer, deadline time.Time) (done func(), code int, err error) {
-	size := r.ContentLength
+	var held, values int64
 	_ = http.NewResponseController(w).SetReadDeadline(deadline) // Fails only on a closed connection, as reading will.
-	switch {
+	switch size := r.ContentLength; {
 	case size > engine.MaxReviewBytes:
 		return nil, http.StatusRequestEntityTooLarge, errTooLarge
 	case size < 0:
-		size, r.Body = engine.MaxReviewBytes, http.MaxBytesReader(w, r.Body, engine.MaxReviewBytes)
-	case size <= largeReviewBytes:
-		code, err = readBody(r, buffer)
-		return func() {}, code, err
+		held, r.Body = engine.MaxReviewBytes, http.MaxBytesReader(w, r.Body, engine.MaxReviewBytes)
+	case size > largeReviewBytes:
+		held = size
 	}
-	ctx, cancel := context.WithDeadline(r.Context(), deadline)
-	defer cancel()
-	if in.held.Acquire(ctx, size) != nil {
+	if !acquire(r.Context(), in.held, held, deadline) {
 		return nil, http.StatusServiceUnavailable, errBusy
 	}
-	buffer.Grow(int(max(r.ContentLength, 0)) + bytes.MinRead)
-	if code, err = readBody(r, buffer); err == nil && in.evaluated.Acquire(ctx, 1) != nil {
-		code, err = http.StatusServiceUnavailable, errBusy
+	if held > 0 {
+		buffer.Grow(int(max(r.ContentLength, 0)) + bytes.MinRead)
 	}
-	if err != nil {
-		in.held.Release(size)
+	if code, err = readBody(r, buffer); err == nil {
+		if values = weigh(buffer.Bytes()); !acquire(r.Context(), in.evaluated, values, deadline) {
+			code, err = http.StatusServiceUnavailable, errBusy
+		}
+	}
+	switch {
+	case err != nil:
+		in.held.Release(held)
 		return nil, code, err
+	case held+values == 0:
+		return func() {}, code, nil
 	}
+	return in.releaser(held, values), code, nil
+}
+
+func (in receiver) releaser(held, values int64) func() {
 	return func() {
-		in.evaluated.Release(1)
-		in.held.Release(size)
-	}, code, nil
+		in.evaluated.Release(values)
+		in.held.Release(held)
+	}
+}
+
+// weigh returns how many values a review counts for while it is evaluated, which is none for an ordinary one.
+func weigh(body []byte) int64 {
+	if len(body) <= 2*ordinaryValues {
+		return 0
+	}
+	values := document.MostValues(body)
+	switch {
+	case len(body) > largeReviewBytes:
+		return int64(max(values, document.MaxValues/maxLargeReviews))
+	case values > ordinaryValues:
+		return int64(values)
+	}
+	return 0
+}
+
+// acquire does not queue for nothing, as the semaphore itself would behind others.
+func acquire(ctx context.Context, from *semaphore.Weighted, n int64, deadline time.Time) bool {
+	if n == 0 {
+		return true
+	}
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	return from.Acquire(ctx, n) == nil
 }
 
 func readBody(r *http.Request, buffer *bytes.Buffer) (int, error) {

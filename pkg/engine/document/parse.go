@@ -1,6 +1,7 @@
 package document
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"math/bits"
@@ -20,16 +21,38 @@ const (
 
 	// keptBytes is the largest document whose index a Parser keeps for the next.
 	keptBytes = 64 << 10
+	// chunkValues is where a level stops doubling.
+	chunkValues = 4096
 )
 
 // Parser reuses its memory from one document to the next. The zero value is ready.
 type Parser struct {
 	text string
 	// levels holds the values by depth, so that a container's own lie side by side as they are read.
-	levels    [][]Value
+	levels    []level
 	values    int
 	unescaped strings.Builder
 	err       error
+}
+
+// level holds the latest values at one depth. Those from open on belong to the container that is being read.
+type level struct {
+	values []Value
+	open   int
+}
+
+// grow takes only the open container along. Closed ones point into the old array, so copying would keep them twice.
+func (l *level) grow() {
+	open := l.values[l.open:]
+	size := max(2*len(open), min(2*len(l.values), chunkValues), 4)
+	l.values, l.open = append(make([]Value, 0, size), open...), 0
+}
+
+func (l *level) close() []Value { return slices.Clip(l.values[l.open:]) }
+
+// MostValues bounds the values that parsing a text would index, at a small part of the cost.
+func MostValues(text []byte) int {
+	return min(1+bytes.Count(text, []byte(","))+bytes.Count(text, []byte("["))+bytes.Count(text, []byte("{")), MaxValues)
 }
 
 // Parse indexes a text for good.
@@ -38,7 +61,7 @@ func Parse(text string) (*Value, error) { return new(Parser).Parse(text) }
 // Parse indexes a text. The result is valid until the next call of Parse or Reset.
 func (p *Parser) Parse(text string) (*Value, error) {
 	for depth := range p.levels {
-		p.levels[depth] = p.levels[depth][:0]
+		p.levels[depth].values = p.levels[depth].values[:0]
 	}
 	p.text, p.values, p.err = text, 0, nil
 	p.unescaped.Reset()
@@ -52,7 +75,7 @@ func (p *Parser) Parse(text string) (*Value, error) {
 	if p.err != nil {
 		return nil, p.err
 	}
-	return &p.levels[0][0], nil
+	return &p.levels[0].values[0], nil
 }
 
 // Reset lets go of a large document.
@@ -62,12 +85,12 @@ func (p *Parser) Reset() {
 	}
 }
 
-// enter returns the position of the next value at a depth.
-func (p *Parser) enter(depth int) int {
+// enter opens a container whose values are at a depth.
+func (p *Parser) enter(depth int) {
 	if depth == len(p.levels) {
-		p.levels = append(p.levels, nil)
+		p.levels = append(p.levels, level{})
 	}
-	return len(p.levels[depth])
+	p.levels[depth].open = len(p.levels[depth].values)
 }
 
 // fail records an error, and returns the negative position by which every method reports one.
@@ -120,13 +143,13 @@ func (p *Parser) value(key string, i, depth int) int {
 	if kind != String {
 		text = s[i:end]
 	}
-	level := &p.levels[depth]
-	n := len(*level)
-	if n == cap(*level) {
-		*level = slices.Grow(*level, max(n, 1))
+	l := &p.levels[depth]
+	if len(l.values) == cap(l.values) {
+		l.grow()
 	}
-	*level = (*level)[:n+1]
-	v := &(*level)[n]
+	n := len(l.values)
+	l.values = l.values[:n+1]
+	v := &l.values[n]
 	v.key, v.text, v.children, v.kind = key, text, children, kind
 	return end
 }
@@ -135,7 +158,8 @@ func (p *Parser) array(i, depth int) ([]Value, int) {
 	if depth > MaxDepth {
 		return nil, p.fail(i, "nested too deeply")
 	}
-	s, first := p.text, p.enter(depth)
+	s := p.text
+	p.enter(depth)
 	if i = skipSpace(s, i+1); at(s, i) == ']' {
 		return nil, i + 1
 	}
@@ -146,7 +170,7 @@ func (p *Parser) array(i, depth int) ([]Value, int) {
 		switch i = skipSpace(s, i); at(s, i) {
 		case ',':
 		case ']':
-			return slices.Clip(p.levels[depth][first:]), i + 1
+			return p.levels[depth].close(), i + 1
 		default:
 			return nil, p.fail(i, "expected , or ]")
 		}
@@ -157,7 +181,8 @@ func (p *Parser) object(i, depth int) ([]Value, int) {
 	if depth > MaxDepth {
 		return nil, p.fail(i, "nested too deeply")
 	}
-	s, first := p.text, p.enter(depth)
+	s := p.text
+	p.enter(depth)
 	if i = skipSpace(s, i+1); at(s, i) == '}' {
 		return nil, i + 1
 	}
@@ -178,7 +203,7 @@ func (p *Parser) object(i, depth int) ([]Value, int) {
 		switch i = skipSpace(s, i); at(s, i) {
 		case ',':
 		case '}':
-			return distinct(slices.Clip(p.levels[depth][first:])), i + 1
+			return distinct(p.levels[depth].close()), i + 1
 		default:
 			return nil, p.fail(i, "expected , or }")
 		}

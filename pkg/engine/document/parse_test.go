@@ -2,8 +2,10 @@ package document
 
 import (
 	"fmt"
+	"runtime"
 	"strings"
 	"testing"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -29,6 +31,7 @@ func requireAgreement(t *testing.T, parser *Parser, text string) {
 	if err == nil {
 		require.Equal(t, want, got.Interface(), text)
 		requireMembers(t, want, got)
+		require.GreaterOrEqual(t, MostValues([]byte(text)), parser.values, text)
 	}
 }
 
@@ -91,4 +94,21 @@ func TestWhatIsMissingReadsAsNull(t *testing.T) {
 	}
 	assert.Equal(t, "other", value.With("b", "other").Get("b").Text())
 	assert.Equal(t, `[[1],"text"]`, NewArray([]*Value{value.Get("a"), value.Get("b")}).JSON())
+}
+
+func TestALongLevelIsIndexedOnceAndRightly(t *testing.T) {
+	const items = 20 * chunkValues
+	var text strings.Builder
+	for i := range items {
+		fmt.Fprintf(&text, `,{"a":%d,"b":[%[1]d,[]],"a":%d}`, i, i%7)
+	}
+	list := "[" + text.String()[1:] + "]"
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	parser := new(Parser)
+	_, err := parser.Parse(list)
+	runtime.ReadMemStats(&after)
+	require.NoError(t, err)
+	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(parser.values)*uint64(unsafe.Sizeof(Value{}))*3/2)
+	requireAgreement(t, parser, list)
 }

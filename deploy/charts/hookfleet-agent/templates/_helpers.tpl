@@ -90,6 +90,7 @@ env:
   - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
   - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
   - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+  - {name: MEMORY_LIMIT, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}}
   {{- if and .sync $values.proxy.url }}
   - {name: HTTPS_PROXY, value: {{ quote $values.proxy.url }}}
   - {name: NO_PROXY, value: {{ prepend $values.proxy.noProxy "$(KUBERNETES_SERVICE_HOST)" | join "," | quote }}}
