@@ -12,15 +12,27 @@ import (
 	"hookfleet.dev/hookfleet/pkg/engine/document"
 )
 
+// maxPodParts bounds memory, since three bytes of a review can become a container of 400.
+const maxPodParts = 100_000
+
+var containerLists = []string{"initContainers", "containers", "ephemeralContainers"}
+
 // readPod decodes only what Pod Security's checks read, since decoding a whole Pod costs several times all the rest
 // of a review. Tests hold it to a full decoding. The checks treat init and ephemeral containers like any other, so
 // all are put in Containers, in the checks' own order.
 func readPod(source *document.Value) (*corev1.PodTemplateSpec, error) {
-	spec := source.Get("spec")
+	spec, containers := source.Get("spec"), 0
+	for _, list := range containerLists {
+		containers += spec.Get(list).Len()
+	}
+	if parts := containers + spec.Get("volumes").Len(); parts > maxPodParts {
+		return nil, fmt.Errorf("the pod has %d containers and volumes, and the limit is %d", parts, maxPodParts)
+	}
 	pod := &corev1.PodTemplateSpec{Spec: corev1.PodSpec{
 		HostNetwork: spec.Get("hostNetwork").IsTrue(),
 		HostPID:     spec.Get("hostPID").IsTrue(),
 		HostIPC:     spec.Get("hostIPC").IsTrue(),
+		Containers:  make([]corev1.Container, 0, containers),
 		Volumes:     readVolumes(spec.Get("volumes")),
 	}}
 	if annotations := source.At("metadata", "annotations"); annotations.Len() > 0 {
@@ -49,7 +61,7 @@ func readPod(source *document.Value) (*corev1.PodTemplateSpec, error) {
 
 func containersOf(spec *document.Value) iter.Seq[*document.Value] {
 	return func(yield func(*document.Value) bool) {
-		for _, list := range []string{"initContainers", "containers", "ephemeralContainers"} {
+		for _, list := range containerLists {
 			for _, container := range spec.Get(list).All {
 				if !yield(container) {
 					return

@@ -3,6 +3,7 @@ package engine
 import (
 	"encoding/json"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -95,6 +96,13 @@ func TestPodSecurityDeniesOnlyWhatAnUpdateAdds(t *testing.T) {
 		assert.Equal(t, c.want == "", got == "", "%s: %s", c.name, got)
 		assert.Contains(t, got, c.want, c.name)
 	}
+}
+
+func TestPodSecurityRefusesAPodOfTooManyParts(t *testing.T) {
+	pod, err := document.Parse(`{"spec":{"volumes":[{}],"containers":[{}` + strings.Repeat(",{}", maxPodParts-1) + `]}}`)
+	require.NoError(t, err)
+	_, err = readPod(pod)
+	assert.ErrorContains(t, err, "100001 containers and volumes, and the limit is 100000")
 }
 
 func TestPodSecurityFailsOnAnUnreadableSecurityContext(t *testing.T) {
