@@ -140,7 +140,9 @@ func subscribeAll(address string, n int, creds credentials.TransportCredentials)
 	}
 	for i := range n {
 		dialing <- struct{}{}
-		go func() { failed <- subscribe(address, "cluster-"+strconv.Itoa(i), creds, func() { <-dialing }, received) }()
+		go func() {
+			failed <- subscribe(address, "cluster-"+strconv.Itoa(i), creds, func() { <-dialing }, received)
+		}()
 	}
 	return <-failed
 }
