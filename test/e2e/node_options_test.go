@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -65,13 +66,28 @@ func (in *installation) optionsWork(t *testing.T) {
 	require.Equal(t, node.Address, in.run(t, "kubectl -n hookfleet-system get pods -l hookfleet.dev/serve -o jsonpath='{..podIP}'"))
 
 	// The new pod needs the old one's ports, and the hub's pods keep nothing.
-	in.run(t, "kubectl -n hookfleet-hub delete pods --all")
+	in.replaceHubPods(t)
 	in.upgradeAgent(t, "--set allInOne=true")
 	in.awaitEnforced(t)
 	in.requireNothingForbidden(t)
 
 	in.run(t, "kubectl delete namespace hookfleet-system --timeout 2m")
 	require.Empty(t, in.run(t, "kubectl get validatingwebhookconfigurations -o name"), "a running agent removes its hooks with its namespace")
+}
+
+// replaceHubPods does its own waiting: kubectl's never ends if a pod of the same name is back before it starts to watch.
+func (in *installation) replaceHubPods(t *testing.T) {
+	const listUIDs = "kubectl -n hookfleet-hub get pods -o jsonpath='{.items[*].metadata.uid}'"
+	old := strings.Fields(in.run(t, listUIDs))
+	in.run(t, "kubectl -n hookfleet-hub delete pods --all --wait=false")
+	eventually(t, func(c *assert.CollectT) {
+		current := strings.Fields(in.run(t, listUIDs))
+		assert.Len(c, current, len(old))
+		for _, uid := range old {
+			assert.NotContains(c, current, uid)
+		}
+	})
+	in.run(t, "kubectl -n hookfleet-hub wait --for condition=Ready pods --all --timeout 2m")
 }
 
 const (
