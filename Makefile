@@ -22,7 +22,7 @@ export GOLANGCI_LINT_CACHE := $(CACHE)/lint$(CURDIR)
 
 .DEFAULT_GOAL := build
 .NOTPARALLEL:
-.PHONY: help build install demo image dist test test-node test-faults conformance bench-admission bench-fleet \
+.PHONY: help build install demo image dist test test-node test-node-options test-faults conformance bench-admission bench-fleet \
 	bench-interfaces generate check-generated lint clean browser
 
 help: ## List the targets
@@ -51,13 +51,17 @@ test: build $(HELM) browser ## Run the unit and end-to-end tests, and the core o
 	go test -count=1 -timeout 25m -parallel 3 ./...
 	KUBERNETES_VERSION=$(OLDEST_KUBERNETES) go test -count=1 ./test/e2e -run 'TestOneMember|TestPolicyReaches'
 
+test-node: SKIP ?= TestChartsOnARealNode/plain_manifests|TestChartsOnARealNode/host_network
 test-node: build $(HELM) $(NODE_RUNTIME) ## Install the charts on a real kubelet, and fill a disk (Linux, root, cgroup v1)
 	rm -rf bin/images
 	$(MAKE) image DIST=bin/images PLATFORMS=linux/$(shell go env GOARCH)
 	go run ./test/kube/fetch
 	PATH="$(dir $(HELM)):$$PATH" NODE_RUNTIME=$(NODE_RUNTIME) NODE_IMAGES=$(CURDIR)/bin/images \
 		go test -count=1 -timeout 15m -v -tags grpcnotrace,node -exec $(CURDIR)/test/node/sandbox ./test/e2e \
-		-run 'TestChartsOnARealNode|TestAFullDisk'
+		-run 'TestChartsOnARealNode|TestAFullDisk' -skip '$(SKIP)'
+
+test-node-options: ## test-node, and also the plain manifests, the host network, a proxy and an external etcd
+	$(MAKE) test-node SKIP=
 
 test-faults: build ## Run the fault campaign with SEED for DURATION
 	go run ./test/faults -seed $(SEED) -duration $(DURATION)

@@ -30,8 +30,13 @@ func (in *installation) plainManifestsWork(t *testing.T) {
 		hub   = `sed 's|hub.example.com|` + hubService + `|; s|type: ClusterIP|&\n  clusterIP: ` + hubService + `|' deploy/manifests/hookfleet-hub.yaml`
 		agent = `sed 's|hub.example.com|` + hubService + `|' deploy/manifests/hookfleet-agent.yaml`
 	)
-	in.run(t, `helm uninstall hookfleet-hub -n hookfleet-hub --wait --cascade foreground
-		`+hub+` | kubectl apply -f -
+	in.run(t, "helm uninstall hookfleet-hub -n hookfleet-hub")
+	// Helm's --wait can return early, and whatever is applied to an object that is still being deleted goes with it.
+	eventually(t, func(c *assert.CollectT) {
+		assert.Empty(c, in.run(t, "kubectl -n hookfleet-hub get statefulsets,services,pods -o name"))
+		assert.Empty(c, in.run(t, "kubectl -n hookfleet-system get daemonsets,deployments,services,pods -o name"))
+	})
+	in.run(t, hub+` | kubectl apply -f -
 		`+agent+` | kubectl apply -f -`)
 	in.awaitEnforced(t)
 	in.requireNothingForbidden(t)
